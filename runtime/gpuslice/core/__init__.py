@@ -1,0 +1,1 @@
+"""Requests, the ledger, placement and time shares: decisions with no I/O."""

@@ -1,0 +1,1 @@
+"""Files that gpuslice keeps on a host."""

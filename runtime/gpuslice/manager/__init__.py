@@ -1,0 +1,1 @@
+"""The device manager: admission webhook and SharePod controller."""

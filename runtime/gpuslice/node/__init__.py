@@ -1,0 +1,1 @@
+"""The node daemon: inventory and device plugin."""
