@@ -1,0 +1,99 @@
+"""The shares of a host: one directory each, under <root>/shares.
+
+A directory appears and disappears whole. Its ledger belongs to the tenant's processes: nothing on
+the host reads it, and it is never replaced, since running containers have it mounted.
+"""
+
+import logging
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from gpuslice.core.limits import MAX_FILE_BYTES, ShareLimits, format_limits, parse_limits
+from gpuslice.host.files import write_atomically
+
+LIMITS_FILE = "limits"
+LEDGER_FILE = "ledger"
+SOCKET_FILE = "arbiter.sock"
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,47}")
+
+log = logging.getLogger(__name__)
+
+
+def shares_directory(root: Path) -> Path:
+    return root / "shares"
+
+
+def share_directory(root: Path, name: str) -> Path:
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"{name!r} cannot name a share: use up to 48 letters, digits, '_', '.' and '-'")
+    return shares_directory(root) / name
+
+
+def create_share(root: Path, name: str, limits: ShareLimits) -> Path:
+    """Make the share, or give the one that exists these limits. A live share keeps its GPUs' order."""
+    directory = share_directory(root, name)
+    if not directory.is_dir():
+        directory.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=directory.parent, prefix="."))
+        try:
+            _fill(draft, limits)
+            draft.chmod(0o755)
+            draft.rename(directory)
+        except OSError:
+            shutil.rmtree(draft, ignore_errors=True)
+            if not directory.is_dir():  # otherwise another caller won the race
+                raise
+    _fill(directory, limits)
+    return directory
+
+
+def remove_share(root: Path, name: str) -> None:
+    directory = share_directory(root, name)
+    if not directory.exists():
+        return
+    # Moved aside first, so that the arbiter cannot put a new socket in it halfway through.
+    grave = Path(tempfile.mkdtemp(dir=directory.parent, prefix="."))
+    try:
+        directory.rename(grave)
+    except FileNotFoundError:
+        pass
+    finally:
+        shutil.rmtree(grave, ignore_errors=True)
+
+
+def list_shares(root: Path) -> list[str]:
+    try:
+        return sorted(path.name for path in shares_directory(root).iterdir() if _NAME.fullmatch(path.name))
+    except FileNotFoundError:
+        return []
+
+
+def read_limits(directory: Path) -> ShareLimits:
+    with (directory / LIMITS_FILE).open("rb") as file:
+        return parse_limits(file.read(MAX_FILE_BYTES + 1))
+
+
+def read_shares(root: Path) -> dict[str, ShareLimits]:
+    """Every readable share. A damaged one is logged and left out, so that it harms no other."""
+    shares = {}
+    for name in list_shares(root):
+        try:
+            shares[name] = read_limits(share_directory(root, name))
+        except FileNotFoundError:
+            continue
+        except (OSError, ValueError) as error:
+            log.warning("ignoring share %s: %s", name, error)
+    return shares
+
+
+def _fill(directory: Path, limits: ShareLimits) -> None:
+    ledger = directory / LEDGER_FILE
+    if not ledger.exists():
+        ledger.touch()  # the hook sizes it; all zeroes is an empty ledger
+        ledger.chmod(0o666)
+    path, data = directory / LIMITS_FILE, format_limits(limits)
+    if not path.exists() or path.read_bytes() != data:
+        write_atomically(path, data)
