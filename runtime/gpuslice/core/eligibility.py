@@ -1,0 +1,49 @@
+"""Whether a pod's constraints, and those of the tenants already there, let it onto a GPU."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from gpuslice.core.ledger import GpuState
+from gpuslice.core.share import Constraints
+
+
+def model_matches(pattern: str, model: str) -> bool:
+    """`A100` matches whole words, `*A1*` is a wildcard and `=Tesla T4` is exact. Case and hyphens aside."""
+    name, wanted = _words(model), _words(pattern)
+    if "*" in wanted:
+        return fnmatchcase(name, wanted)
+    return name == wanted if pattern.startswith("=") else f" {wanted} " in f" {name} "
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[a-z0-9*]+", text.lower()))
+
+
+def obstacle(wants: Constraints, state: GpuState, neighbours: Sequence[GpuState]) -> str | None:
+    """What rules this GPU out whatever room it has, worded to follow a count of GPUs."""
+    gpu, tenants = state.gpu, state.tenants
+    if not gpu.healthy:
+        return "unhealthy"
+    if (wants.uuids and gpu.uuid not in wants.uuids) or gpu.uuid in wants.excluded_uuids:
+        return "ruled out by UUID"
+    if (wants.models and not any(model_matches(pattern, gpu.model) for pattern in wants.models)) or any(
+        model_matches(pattern, gpu.model) for pattern in wants.excluded_models
+    ):
+        return "of another model"
+    if wants.alias and not carries_alias(state, wants.alias):
+        if any(carries_alias(other, wants.alias) for other in neighbours):
+            return "not the GPU that its alias names"
+        if any(tenant.alias for tenant in tenants):
+            return "under another alias"
+    if any(tenant.exclusion != wants.exclusion for tenant in tenants):
+        return "kept apart by an exclusion tag"
+    if wants.anti_affinity and any(tenant.anti_affinity == wants.anti_affinity for tenant in tenants):
+        return "holding its anti-affinity tag"
+    if wants.affinity and tenants and not any(tenant.affinity == wants.affinity for tenant in tenants):
+        return "in use without its affinity tag"
+    return None
+
+
+def carries_alias(state: GpuState, alias: str) -> bool:
+    return any(tenant.alias == alias for tenant in state.tenants)

@@ -1,0 +1,23 @@
+"""The public names that pods and nodes carry. Manifests and stored objects depend on every one."""
+
+PREFIX = "gpuslice.io/"
+SCHEDULER = "gpuslice"
+
+# Resources
+MILLIGPU = "gpuslice.io/milligpu"
+MEMORY = "gpuslice.io/memory"
+GPUS = "gpuslice.io/gpus"
+SLOT = "gpuslice.io/slot"
+WHOLE_GPU = "nvidia.com/gpu"
+
+# Written on pods by gpuslice alone
+REQUEST = "gpuslice.io/request"
+REWRITTEN = "gpuslice.io/rewritten"
+PLACEMENT = "gpuslice.io/placement"
+RETRY = "gpuslice.io/retry"
+OWN_ANNOTATIONS = frozenset({REQUEST, REWRITTEN, PLACEMENT, RETRY})
+ADMITTED_LABEL = "gpuslice.io/admitted"
+
+# Written on nodes
+INVENTORY = "gpuslice.io/inventory"
+READY_CONDITION = "GpusliceReady"

@@ -1,0 +1,149 @@
+"""Calls to the API server as raw JSON. Every call has a deadline, and every failure is an ApiError."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from gpuslice.core.manifest import Json
+from gpuslice.kube.credentials import Credentials, load_credentials
+
+_CREDENTIALS_SECONDS = 300  # tokens and kubelet certificates are rotated on disk
+
+
+class ApiError(Exception):
+    """`status` is the HTTP status, or 0 if no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def refused(self) -> bool:
+        """Whether the call is known to have changed nothing."""
+        return 400 <= self.status < 500
+
+
+def pod_path(namespace: str, name: str = "") -> str:
+    return f"/api/v1/namespaces/{namespace}/pods/{name}".rstrip("/")
+
+
+class Api:
+    def __init__(self, session: aiohttp.ClientSession, kubeconfig: Path | None) -> None:
+        self._session = session
+        self._kubeconfig = kubeconfig
+        self._credentials: Credentials | None = None
+        self._loaded_at = 0.0
+        self._loading = asyncio.Lock()
+
+    async def get(self, path: str, params: Mapping[str, str] | None = None, seconds: float = 30) -> Json:
+        return await self._call("GET", path, params=params, seconds=seconds)
+
+    async def find(self, path: str) -> Json | None:
+        try:
+            return await self.get(path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def create(self, path: str, body: Json, seconds: float = 30) -> Json:
+        return await self._call("POST", path, body, seconds=seconds)
+
+    async def replace(self, path: str, body: Json) -> Json:
+        return await self._call("PUT", path, body)
+
+    async def patch(self, path: str, body: Json, seconds: float = 30) -> Json:
+        """A strategic merge patch, so for built-in kinds only."""
+        content_type = "application/strategic-merge-patch+json"
+        return await self._call("PATCH", path, body, seconds=seconds, content_type=content_type)
+
+    async def delete(self, path: str, uid: str) -> None:
+        await self._call("DELETE", path, {"preconditions": {"uid": uid}})
+
+    async def stream(
+        self, path: str, params: Mapping[str, str], seconds: float
+    ) -> AsyncGenerator[Json, None]:
+        """One object for each line of the answer."""
+        async with self._open("GET", path, None, params, seconds, "application/json") as response:
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    yield msgspec.json.decode(line)
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        params: Mapping[str, str] | None = None,
+        seconds: float = 30,
+        content_type: str = "application/json",
+    ) -> Json:
+        # The server gives up when we do, so that a write cannot land long after its caller has left.
+        params = {**(params or {}), "timeout": f"{seconds:g}s"}
+        async with self._open(method, path, body, params, seconds, content_type) as response:
+            return msgspec.json.decode(await response.read(), type=Json)
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        params: Mapping[str, str],
+        seconds: float,
+        content_type: str,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            for last_try in (False, True):
+                credentials = await self._current_credentials()
+                async with self._session.request(
+                    method,
+                    credentials.server + path,
+                    params=params,
+                    data=None if body is None else msgspec.json.encode(body),
+                    headers={**credentials.headers, "Content-Type": content_type},
+                    ssl=credentials.tls,
+                    server_hostname=credentials.server_name,
+                    timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
+                ) as response:
+                    if response.status == 401 and not last_try:
+                        self._credentials = None
+                        continue
+                    if response.status >= 300:
+                        raise ApiError(response.status, _message(response.status, await response.read()))
+                    yield response
+                    return
+        except (aiohttp.ClientError, asyncio.TimeoutError, OSError, msgspec.DecodeError) as error:
+            raise ApiError(0, f"no answer from the API server: {str(error) or 'timed out'}") from error
+
+    async def _current_credentials(self) -> Credentials:
+        async with self._loading:
+            if self._credentials is None or time.monotonic() - self._loaded_at > _CREDENTIALS_SECONDS:
+                try:
+                    self._credentials = await asyncio.to_thread(load_credentials, self._kubeconfig)
+                except Exception as error:  # the loader raises many kinds, and the file may yet appear
+                    source = self._kubeconfig or "the service account"
+                    raise ApiError(0, f"cannot load credentials from {source}: {error}") from error
+                self._loaded_at = time.monotonic()
+            return self._credentials
+
+
+def _message(status: int, body: bytes) -> str:
+    try:
+        return str(msgspec.json.decode(body, type=Json)["message"])
+    except (msgspec.DecodeError, KeyError):
+        return f"the API server answered {status}"
+
+
+@contextlib.asynccontextmanager
+async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
+    """With no kubeconfig, the pod's service account is used."""
+    async with aiohttp.ClientSession(headers={"User-Agent": "gpuslice"}) as session:
+        yield Api(session, kubeconfig)

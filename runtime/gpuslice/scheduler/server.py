@@ -1,0 +1,35 @@
+"""The extender's HTTP routes, in kube-scheduler's wire format."""
+
+import msgspec
+from aiohttp import web
+
+from gpuslice.core.errors import Refusal
+from gpuslice.core.manifest import Json
+from gpuslice.kube.api import ApiError
+from gpuslice.scheduler.extender import Extender
+from gpuslice.scheduler.leadership import Leadership
+
+_TAKE_OVER_SECONDS = 20  # below the httpTimeout in kube-scheduler's configuration
+_LARGEST_REQUEST = 32 << 20
+
+
+def extender_app(extender: Extender, leadership: Leadership) -> web.Application:
+    async def answer(request: web.Request) -> web.Response:
+        arguments = msgspec.json.decode(await request.read(), type=Json)
+        result: Json = {}
+        try:
+            if not await leadership.wait(_TAKE_OVER_SECONDS):
+                raise Refusal("this replica is not the leader yet")
+            if request.match_info["verb"] == "filter":
+                result = extender.filter(arguments["Pod"], arguments["NodeNames"] or [])
+            else:
+                await extender.bind(
+                    *(arguments[key] for key in ("PodNamespace", "PodName", "PodUID", "Node"))
+                )
+        except (Refusal, ApiError) as error:
+            result = {"Error": f"gpuslice: {error}"}
+        return web.Response(body=msgspec.json.encode(result), content_type="application/json")
+
+    app = web.Application(client_max_size=_LARGEST_REQUEST)
+    app.router.add_post("/{verb:filter|bind}", answer)
+    return app

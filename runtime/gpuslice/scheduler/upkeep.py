@@ -1,0 +1,91 @@
+"""The leader's chores: end stale holds, place pods that went round it, and wake pods that now fit."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+from gpuslice.core import names
+from gpuslice.core.errors import Refusal
+from gpuslice.core.placement import options
+from gpuslice.core.pods import GpuPod, gpu_pod
+from gpuslice.kube import events
+from gpuslice.kube.api import Api, ApiError, pod_path
+from gpuslice.scheduler.books import Books, Hold, Stage
+from gpuslice.scheduler.extender import Extender
+from gpuslice.scheduler.leadership import BIND_SECONDS, Leadership
+
+log = logging.getLogger(__name__)
+
+_ROUND_SECONDS = 0.2
+_HOLD_SECONDS = 2 * BIND_SECONDS
+
+
+class Upkeep:
+    def __init__(self, api: Api, books: Books, extender: Extender, leadership: Leadership) -> None:
+        self._api, self._books, self._extender, self._leadership = api, books, extender, leadership
+        self._told: dict[str, str] = {}
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_ROUND_SECONDS)
+            if self._leadership.leading:
+                try:
+                    await self._end_stale_holds()
+                    await self._place_strays()
+                    await self._wake_those_that_fit()
+                except ApiError as error:
+                    log.warning("%s", error)
+                    await asyncio.sleep(1)
+
+    async def _end_stale_holds(self) -> None:
+        books = self._books
+        for uid, hold in list(books.holds.items()):
+            if time.monotonic() - hold.since < _HOLD_SECONDS:
+                continue
+            landed = hold.stage is Stage.SENT and await self._is_placed(hold.pod)
+            if books.holds.get(uid) is not hold:
+                continue
+            if landed:  # our watch is behind
+                books.holds[uid] = Hold(hold.pod, hold.stage, time.monotonic())
+            else:
+                books.release(uid)
+
+    async def _is_placed(self, pod: GpuPod) -> bool:
+        manifest = await self._api.find(pod_path(pod.namespace, pod.name))
+        current = gpu_pod(manifest) if manifest else None
+        return current is not None and current.uid == pod.uid and current.booking is not None
+
+    async def _place_strays(self) -> None:
+        books = self._books
+        self._told = {uid: text for uid, text in self._told.items() if uid in books.unplaced}
+        for pod in list(books.unplaced.values()):
+            waiting = pod.phase == "Pending" and pod.uid in books.unplaced and not books.settled(pod.uid)
+            wants_gpus = pod.request is None or pod.request.shares
+            if not (waiting and wants_gpus and pod.node in books.ledger.nodes and self._leadership.leading):
+                continue
+            try:
+                await self._annotate(pod, names.PLACEMENT, self._extender.commit(pod, pod.node))
+            except Refusal as refusal:
+                if self._told.get(pod.uid) != str(refusal):
+                    self._told[pod.uid] = str(refusal)
+                    subject = events.reference("Pod", pod.namespace, pod.name, pod.uid)
+                    message = f"bound to {pod.node} without the gpuslice scheduler, and waiting: {refusal}"
+                    await events.warn(self._api, "gpuslice-scheduler", subject, "FailedPlacement", message)
+
+    async def _wake_those_that_fit(self) -> None:
+        """kube-scheduler may have retried a pod before we saw the room, and would then wait five minutes."""
+        books = self._books
+        if not books.room_appeared:
+            return
+        books.room_appeared = False
+        for uid in list(books.refused):
+            pod = books.unbound.get(uid)
+            if pod and pod.request and options(books.ledger, pod.request, books.ledger.nodes):
+                with contextlib.suppress(ApiError):  # kube-scheduler's own retry remains
+                    await self._annotate(pod, names.RETRY, str(time.time_ns()))
+
+    async def _annotate(self, pod: GpuPod, key: str, value: str) -> None:
+        # Through the status, which a scheduler may write anyway.
+        patch = {"metadata": {"uid": pod.uid, "annotations": {key: value}}}
+        await self._api.patch(pod_path(pod.namespace, pod.name) + "/status", patch, seconds=BIND_SECONDS)
