@@ -1,0 +1,78 @@
+"""Debian trees built with mmdebstrap: the hosts' root, with a small package mirror, and a Python image."""
+
+import shlex
+from pathlib import Path
+
+from tests.lab.binaries import architecture
+from tests.lab.cache import cached
+from tests.lab.shell import DIES_WITH_US, run
+from tests.lab.spec import Engine
+
+HOST_PACKAGES = (
+    "systemd",
+    "systemd-sysv",
+    "dbus",
+    "openssh-server",
+    "sudo",
+    "python3",
+    "python3-apt",
+    "ca-certificates",
+    "procps",
+    "iproute2",
+    "iptables",
+    "conntrack",
+    "containernetworking-plugins",
+    "catatonit",  # a static program that can serve as a pod's `pause`
+)
+# The hosts reach no network, so these and the engine's are all that `apt-get install` can add from Debian.
+MIRRORED_PACKAGES = ("acl", "curl", "gpg", "python3-venv", "rsync")
+
+# With namespaces of its own, a killed build leaves no mount or process behind.
+MMDEBSTRAP = (
+    *DIES_WITH_US,
+    *("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),
+    "mmdebstrap",
+    "--mode=root",
+    "--dpkgopt=force-unsafe-io",
+    *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")),
+)
+
+
+def host_tree(engine: Engine) -> Path:
+    """Return a directory with root/, a host with this engine installed, and mirror/, a flat repository."""
+    wanted = shlex.join([*MIRRORED_PACKAGES, *engine.packages])
+    options = [
+        "--variant=apt",
+        f"--include={','.join([*HOST_PACKAGES, *engine.packages])}",
+        '--customize-hook=mkdir -p "$1/mirror/partial"',
+        '--customize-hook=chroot "$1" apt-get install --yes --download-only --reinstall '
+        f"-o Dir::Cache::Archives=/mirror {wanted}",
+        '--customize-hook=chroot "$1" useradd --create-home --shell /bin/bash --password "*" lab',
+        '--customize-hook=rm -r "$1"/mirror/partial "$1"/mirror/lock "$1"/etc/ssh/ssh_host_*',
+        engine.debian_suite,
+    ]
+
+    def build(out: Path) -> None:
+        run([*MMDEBSTRAP, *options, out / "root"])
+        index_packages((out / "root/mirror").rename(out / "mirror"))
+
+    return cached(f"debian-{engine.debian_suite}", [architecture(), *MMDEBSTRAP, *options], build)
+
+
+def python_layer() -> Path:
+    """Return a tar of a minimal Debian with Python, which stands for the official Python image."""
+    options = [
+        "--variant=essential",
+        "--include=python3,libstdc++6",
+        "--skip=output/dev",
+        '--customize-hook=rm "$1/etc/resolv.conf" "$1/etc/hostname"',
+        "trixie",
+    ]
+    inputs = [architecture(), *MMDEBSTRAP, *options]
+    entry = cached("python-layer", inputs, lambda out: run([*MMDEBSTRAP, *options, out / "layer.tar"]))
+    return entry / "layer.tar"
+
+
+def index_packages(directory: Path) -> None:
+    index = run(["dpkg-scanpackages", "--multiversion", "."], cwd=directory).stdout
+    (directory / "Packages").write_text(index)

@@ -1,0 +1,143 @@
+"""Stand-ins for NVIDIA's Debian packages: a driver, and the container toolkit in a signed repository.
+
+The toolkit's names, relations and paths are those of NVIDIA's packaging. The programs are in standins/.
+"""
+
+import email.utils
+import hashlib
+import importlib.metadata
+import importlib.util
+import platform
+import shutil
+import sys
+import tempfile
+import zipapp
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.lab.binaries import architecture
+from tests.lab.cache import cached
+from tests.lab.debian import index_packages
+from tests.lab.shell import REPOSITORY, run, write
+from tests.lab.spec import DRIVER_VERSION
+
+HERE = Path(__file__).parent
+LIBRARY_DIRECTORY = f"usr/lib/{platform.machine()}-linux-gnu"
+# The newest is there to be refused: it shows whether a pin or a hold works.
+TOOLKIT_VERSIONS = ("1.19.1-1", "1.20.0-1", "1.20.1-1")
+BUNDLED_LIBRARIES = {"pynvml": "nvidia-ml-py", "tomlkit": "tomlkit", "yaml": "pyyaml"}
+
+
+def driver_package() -> Path:
+    native = REPOSITORY / "build/native"
+    run([sys.executable, REPOSITORY / "native/build.py", "--out", native, "simgpu"])
+    libraries = [native / "simgpu/libcuda.so.1", native / "simgpu/libnvidia-ml.so.1"]
+
+    def build(out: Path) -> None:
+        with _package(out, "nvidia-driver", f"{DRIVER_VERSION}-1", {"Depends": "python3"}) as tree:
+            for library in libraries:
+                versioned = f"{library.stem}.{DRIVER_VERSION}"
+                write(tree / LIBRARY_DIRECTORY / versioned, library.read_bytes())
+                (tree / LIBRARY_DIRECTORY / library.name).symlink_to(versioned)
+            (tree / LIBRARY_DIRECTORY / "libcuda.so").symlink_to("libcuda.so.1")
+            _add_program(tree, "nvidia-smi", DRIVER_VERSION, ["pynvml"])
+            _add_program(tree, "nvidia-modprobe", DRIVER_VERSION)
+
+    return next(cached("driver-package", [*_recipe(), DRIVER_VERSION, *libraries], build).glob("*.deb"))
+
+
+def toolkit_repository() -> Path:
+    """Return a directory laid out like https://nvidia.github.io/libnvidia-container."""
+
+    def build(out: Path) -> None:
+        repository = out / "stable/deb" / architecture()
+        repository.mkdir(parents=True)
+        for version in TOOLKIT_VERSIONS:
+            _build_toolkit(repository, version)
+        index_packages(repository)
+        _sign(repository, out / "gpgkey")
+
+    return cached("toolkit-repository", _recipe(), build)
+
+
+def _recipe() -> list[str | Path]:
+    versions = [f"{name} {importlib.metadata.version(name)}" for name in BUNDLED_LIBRARIES.values()]
+    return [architecture(), Path(__file__), HERE / "standins", HERE / "packages", *versions]
+
+
+def _build_toolkit(out: Path, version: str) -> None:
+    release = version.partition("-")[0]
+    superseded = "nvidia-container-runtime (<= 3.5.0-1), nvidia-container-runtime-hook"
+
+    # Only the legacy mode uses libnvidia-container, so its packages are here for their relations alone.
+    with _package(out, "libnvidia-container1", version, {}):
+        pass
+    with _package(
+        out, "libnvidia-container-tools", version, {"Depends": f"libnvidia-container1 (>= {release})"}
+    ):
+        pass
+
+    relations = {"Breaks": f"{superseded}, nvidia-container-toolkit (<= 1.10.0-1)", "Replaces": superseded}
+    with _package(out, "nvidia-container-toolkit-base", version, relations) as tree:
+        _add_program(tree, "nvidia-ctk", release, list(BUNDLED_LIBRARIES))
+        _add_program(tree, "nvidia-cdi-hook", release)
+
+    tools = f"libnvidia-container-tools (= {version}), libnvidia-container-tools (<< 2.0.0)"
+    depends = f"nvidia-container-toolkit-base (= {version}), {tools}"
+    relations = {"Depends": depends, "Breaks": superseded, "Replaces": superseded}
+    with _package(out, "nvidia-container-toolkit", version, relations):
+        pass
+
+
+@contextmanager
+def _package(out: Path, name: str, version: str, relations: Mapping[str, str]) -> Iterator[Path]:
+    """Yield a tree that starts as packages/<name>, then pack it into `out`."""
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        tree = Path(scratch)
+        if (HERE / "packages" / name).exists():
+            shutil.copytree(HERE / "packages" / name, tree, dirs_exist_ok=True)
+        yield tree
+        fields = {
+            "Package": name,
+            "Version": version,
+            "Architecture": architecture(),
+            "Maintainer": "gpuslice",
+            **relations,
+            "Description": "stand-in for NVIDIA's package, for the gpuslice lab",
+        }
+        write(tree / "DEBIAN/control", "".join(f"{key}: {value}\n" for key, value in fields.items()))
+        run(["chmod", "-R", "u=rwX,go=rX", tree])
+        run(["dpkg-deb", "--root-owner-group", "-Zgzip", "--build", tree, out])
+
+
+def _add_program(tree: Path, name: str, version: str, libraries: Sequence[str] = ()) -> None:
+    """Pack standins/<name>.py as one file that, like the real program, adds no library to the host."""
+    sources_only = shutil.ignore_patterns("__pycache__", "*.so")
+    with tempfile.TemporaryDirectory(dir=tree.parent) as scratch:
+        source = Path(scratch)
+        shutil.copytree(HERE / "standins", source / "standins", ignore=sources_only)
+        for library in libraries:
+            found = importlib.util.find_spec(library)
+            assert found is not None
+            origin = Path(str(found.origin))
+            if origin.name == "__init__.py":
+                shutil.copytree(origin.parent, source / library, ignore=sources_only)
+            else:
+                shutil.copy(origin, source)
+        write(
+            source / "__main__.py", f"from standins.{name.replace('-', '_')} import main\nmain({version!r})\n"
+        )
+        (tree / "usr/bin").mkdir(parents=True, exist_ok=True)
+        zipapp.create_archive(source, tree / "usr/bin" / name, "/usr/bin/python3 -IS")
+
+
+def _sign(repository: Path, public_key: Path) -> None:
+    index = (repository / "Packages").read_bytes()
+    checksum = f"{hashlib.sha256(index).hexdigest()} {len(index)} Packages"
+    release = f"Origin: gpuslice lab\nDate: {email.utils.formatdate(usegmt=True)}\nSHA256:\n {checksum}\n"
+    with tempfile.TemporaryDirectory() as home:  # gpg's agent ends when its home is removed
+        gpg = ["gpg", "--homedir", home, "--batch", "--passphrase="]
+        run([*gpg, "--quick-generate-key", "gpuslice lab", "ed25519", "sign", "never"])
+        write(public_key, run([*gpg, "--armor", "--export"]).stdout)
+        write(repository / "InRelease", run([*gpg, "--clearsign"], input=release).stdout)
