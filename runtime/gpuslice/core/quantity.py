@@ -12,7 +12,7 @@ FULL = 1000  # milligpu in one GPU
 
 SMALLEST_MEMORY = 128 * MIB  # no CUDA context fits in less
 LARGEST_MEMORY = 1 << 46
-MOST_GPUS = 64
+MOST_GPUS = 32
 
 _LONGEST_FIGURE = 64
 _FIGURE = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?)\s*([a-zA-Z%]*)", re.ASCII)

@@ -1,0 +1,60 @@
+"""The verdict on a change to a stored pod.
+
+The request is never read again here, so a release with stricter rules cannot block updates to older pods.
+"""
+
+from collections.abc import Collection
+
+from gpuslice.core import names, records
+from gpuslice.core.admission import GPU_TAINT
+from gpuslice.core.dialects.reader import ANNOTATIONS, LABELS, REPLACED_SCHEDULERS
+from gpuslice.core.errors import Refusal
+from gpuslice.core.manifest import Json, raw_containers, view, without_nulls
+from gpuslice.core.pinning import pin, tolerate
+from gpuslice.core.rewriting import Change, Rewritten, edits, figures_of, set_figures
+
+
+def guard_metadata(old: Json, new: Json) -> None:
+    """Also for a Binding, whose annotations land on the pod: then `old` is empty."""
+    if key := _changed(old, new, "annotations", names.OWN_ANNOTATIONS) or _changed(
+        old, new, "labels", {names.ADMITTED_LABEL}
+    ):
+        raise Refusal(f"{key} is written by gpuslice alone; leave it as it is")
+    if names.REQUEST in old.get("metadata", {}).get("annotations", {}) and (
+        key := _changed(old, new, "annotations", ANNOTATIONS) or _changed(old, new, "labels", LABELS)
+    ):
+        raise Refusal(f"{key} cannot change once the pod exists; delete the pod and create it again")
+
+
+def _changed(old: Json, new: Json, section: str, keys: Collection[str]) -> str | None:
+    before, after = (manifest.get("metadata", {}).get(section) or {} for manifest in (old, new))
+    return min((key for key in keys if before.get(key) != after.get(key)), default=None)
+
+
+def keep_rewrites(old: Json, new: Json) -> Json:
+    """`kubectl apply` of the original manifest tries to undo our changes, which Kubernetes would refuse."""
+    new = without_nulls(new)
+    spec, old_spec = new["spec"], old["spec"]
+    if spec.get("schedulerName") in ("default-scheduler", *REPLACED_SCHEDULERS):
+        spec["schedulerName"] = old_spec["schedulerName"]
+    text = old["metadata"].get("annotations", {}).get(names.REWRITTEN)
+    if text is None:
+        return new
+    record = records.decode(Rewritten, names.REWRITTEN, text)
+    stored = {container.name: container for container in view(old).containers}
+    for container, raw in zip(view(new).containers, raw_containers(new), strict=True):
+        if container.name in stored:
+            if edited := edits(container, record.containers.get(container.name, Change({}, {}))):
+                field = container.field(min(edited))
+                raise Refusal(
+                    f"{field} cannot change once the pod exists; delete the pod and create it again"
+                )
+            set_figures(raw, figures_of(stored[container.name]))
+    if GPU_TAINT in old_spec.get("tolerations", ()):
+        tolerate(spec, GPU_TAINT)
+    if record.node_name:
+        pin(spec, record.node_name)
+        spec["schedulerName"] = old_spec["schedulerName"]
+        if spec.get("nodeName") == record.node_name and "nodeName" not in old_spec:
+            del spec["nodeName"]
+    return new

@@ -1,0 +1,79 @@
+"""Run the device manager."""
+
+import argparse
+from pathlib import Path
+
+from gpuslice.core.dialects.base import Settings
+from gpuslice.core.manifest import Json
+from gpuslice.host.web import health_app, serve
+from gpuslice.kube.api import connect
+from gpuslice.kube.mirror import Mirror
+from gpuslice.manager.certificates import ServingCertificate
+from gpuslice.manager.missed import MissedPod, MissedPodReporter, sight_missed_pod
+from gpuslice.manager.sharepods import (
+    ALL_SHAREPODS,
+    SharePodController,
+    Sighting,
+    sight_owned_pod,
+    sight_sharepod,
+)
+from gpuslice.manager.webhook import Webhook, card_sizes
+from gpuslice.service import configure_logging, run_service, run_together
+
+PodNews = tuple[Sighting | None, MissedPod | None]
+
+
+async def main(arguments: argparse.Namespace) -> None:
+    scheduler_user = f"system:serviceaccount:{arguments.namespace}:gpuslice-scheduler"
+    webhook = Webhook(Settings(arguments.gpushare_unit), scheduler_user)
+    host = arguments.host_name or f"gpuslice-manager.{arguments.namespace}.svc"
+    certificate = ServingCertificate(arguments.ca_directory, host)
+    async with connect(arguments.kubeconfig) as api:
+        controller, reporter = SharePodController(api), MissedPodReporter(api)
+
+        def served(item: Json) -> bool:
+            return not arguments.only_namespace or item["metadata"]["namespace"] in arguments.only_namespace
+
+        def sight_pod(pod: Json) -> PodNews | None:
+            news = (sight_owned_pod(pod), sight_missed_pod(pod, webhook.settings)) if served(pod) else None
+            return news if news and any(news) else None
+
+        def observe_pod(old: PodNews | None, new: PodNews | None) -> None:
+            (was_owned, was_missed), (owned, missed) = old or (None, None), new or (None, None)
+            controller.observe(was_owned, owned)
+            if missed and not was_missed:
+                reporter.observe(missed)
+
+        def sight_served_sharepod(sharepod: Json) -> Sighting | None:
+            return sight_sharepod(sharepod) if served(sharepod) else None
+
+        await run_together(
+            serve(webhook.app, arguments.address, arguments.port, certificate.tls),
+            # The webhook works without the watches, and is needed most when the API server is struggling.
+            serve(health_app(lambda: True), arguments.address, arguments.health_port),
+            certificate.keep_fresh(),
+            Mirror(api, "/api/v1/nodes", card_sizes, webhook.observe_cards).run(),
+            Mirror(api, "/api/v1/pods", sight_pod, observe_pod).run(),
+            Mirror(api, ALL_SHAREPODS, sight_served_sharepod, controller.observe).run(),
+            controller.run(),
+            reporter.run(),
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m gpuslice.manager", description=__doc__)
+    parser.add_argument("--namespace", default="gpuslice-system", help="where gpuslice is installed")
+    parser.add_argument(
+        "--only-namespace", action="append", default=[], help="serve this one; may be repeated"
+    )
+    parser.add_argument("--gpushare-unit", choices=["auto", "GiB", "MiB"], default="auto")
+    parser.add_argument(
+        "--ca-directory", type=Path, default=Path("/etc/gpuslice/ca"), help="tls.crt and tls.key"
+    )
+    parser.add_argument("--host-name", help="the name that the API server calls; default: the Service's")
+    parser.add_argument("--kubeconfig", type=Path, help="default: the pod's service account")
+    parser.add_argument("--address", help="default: every address")
+    parser.add_argument("--port", type=int, default=8443)
+    parser.add_argument("--health-port", type=int, default=8081)
+    configure_logging()
+    run_service(main(parser.parse_args()))
