@@ -1,0 +1,16 @@
+# Built by site.yml, which makes the two archives for the base image's Python (plugins/module_utils/releases.py).
+ARG BASE
+FROM ${BASE}
+
+# The root is read-only at run time, and without bytecode the Kubernetes client takes many seconds to import.
+ARG DEPENDENCIES
+ADD dependencies.tar.gz ${DEPENDENCIES}/
+RUN python3 -m compileall -q -j 0 -x /kubernetes/aio/ "${DEPENDENCIES}"
+
+ARG RELEASE
+ADD release.tar.gz ${RELEASE}/
+ENV PATH=${RELEASE}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin PYTHONUNBUFFERED=1
+RUN python -c "import gpuslice.manager.__main__, gpuslice.scheduler.__main__, gpuslice.probe.__main__"
+
+USER 65532:65532
+ENTRYPOINT []

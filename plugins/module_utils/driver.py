@@ -1,0 +1,95 @@
+"""What the NVIDIA driver says of itself and its GPUs. Asked in a child process, because NVML can hang."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import select
+import signal
+from typing import Any
+
+LIBRARY = "libnvidia-ml.so.1"
+COMPUTE_MODE_DEFAULT = 0
+MIG_ENABLED = 1
+NO_DRIVER = "Install NVIDIA's driver and reboot."
+ADVICE = {
+    9: f"the NVIDIA kernel module is not loaded. {NO_DRIVER}",
+    15: "a GPU has fallen off the bus. Look for Xid 79 in `dmesg`, and reboot.",
+    18: "the NVIDIA libraries do not match the loaded kernel module, as after a driver update. Reboot.",
+}
+
+
+class _DriverError(Exception):
+    pass
+
+
+def survey_driver(timeout: float) -> dict[str, Any]:
+    """{"version", "gpus"}, or {"problem"}."""
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            # A child stuck in the kernel must not keep the SSH session open.
+            nothing = os.open(os.devnull, os.O_RDWR)
+            for descriptor in (0, 1, 2):
+                os.dup2(nothing, descriptor)
+            os.write(writer, json.dumps(_ask_nvml()).encode())
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with os.fdopen(reader, "rb") as answers:
+        if not select.select([answers], [], [], timeout)[0]:
+            os.kill(child, signal.SIGKILL)
+            return {"problem": f"the NVIDIA driver did not answer in {timeout:g} s. See `dmesg`, and reboot."}
+        answer = answers.read()
+    os.waitpid(child, 0)
+    if not answer:
+        return {"problem": f"{LIBRARY} crashed. Check the driver with `nvidia-smi`, and reinstall it."}
+    survey: dict[str, Any] = json.loads(answer)
+    return survey
+
+
+def _ask_nvml() -> dict[str, Any]:
+    try:
+        nvml = ctypes.CDLL(LIBRARY)
+    except OSError as error:
+        return {"problem": f"there is no NVIDIA driver ({error}). {NO_DRIVER}"}
+    try:
+        _check(nvml, nvml.nvmlInit_v2())
+        count = ctypes.c_uint()
+        _check(nvml, nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)))
+        version = _text(nvml, "nvmlSystemGetDriverVersion")
+        return {"version": version, "gpus": [_describe_gpu(nvml, index) for index in range(count.value)]}
+    except _DriverError as error:
+        return {"problem": str(error)}
+
+
+def _describe_gpu(nvml: ctypes.CDLL, index: int) -> dict[str, Any]:
+    gpu = ctypes.c_void_p()
+    _check(nvml, nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(gpu)))
+    # Old drivers lack the MIG call and most cards refuse it; either way the defaults stand.
+    compute_mode, mig, pending_mig = ctypes.c_uint(COMPUTE_MODE_DEFAULT), ctypes.c_uint(), ctypes.c_uint()
+    if hasattr(nvml, "nvmlDeviceGetComputeMode"):
+        nvml.nvmlDeviceGetComputeMode(gpu, ctypes.byref(compute_mode))
+    if hasattr(nvml, "nvmlDeviceGetMigMode"):
+        nvml.nvmlDeviceGetMigMode(gpu, ctypes.byref(mig), ctypes.byref(pending_mig))
+    return {
+        "index": index,
+        "model": _text(nvml, "nvmlDeviceGetName", gpu),
+        "exclusive": compute_mode.value != COMPUTE_MODE_DEFAULT,
+        "mig": mig.value == MIG_ENABLED,
+    }
+
+
+def _text(nvml: ctypes.CDLL, function: str, *arguments: object) -> str:
+    buffer = ctypes.create_string_buffer(96)
+    _check(nvml, getattr(nvml, function)(*arguments, buffer, len(buffer)))
+    return buffer.value.decode(errors="replace")
+
+
+def _check(nvml: ctypes.CDLL, code: int) -> None:
+    if code:
+        nvml.nvmlErrorString.restype = ctypes.c_char_p
+        reason = nvml.nvmlErrorString(code).decode(errors="replace")
+        raise _DriverError(ADVICE.get(code, f"NVML says {reason!r}. Check the driver with `nvidia-smi`."))

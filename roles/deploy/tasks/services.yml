@@ -1,0 +1,36 @@
+---
+- name: Apply the namespace, the SharePod type and the permissions
+  kubernetes.core.k8s:
+    template: base.yml.j2
+
+- name: Create the webhook's certificate authority
+  gpuslice.cluster.webhook_authority:
+  register: __deploy_authority
+
+- name: Apply the manager and the scheduler
+  kubernetes.core.k8s:
+    template: workloads.yml.j2
+
+- name: Wait for the manager and the scheduler
+  when: not ansible_check_mode
+  gpuslice.cluster.wait_for_deployments:
+    names: [gpuslice-manager, gpuslice-scheduler]
+    timeout: "{{ gpuslice_wait_seconds }}"
+
+# If the API server cannot reach it, a webhook that fails closed would stop the cluster's GPU pods.
+- name: Try the webhook before anything depends on it
+  when: __deploy_first_time | bool
+  block:
+    - name: Register the webhook, failing open
+      kubernetes.core.k8s:
+        definition: "{{ __deploy_admission | gpuslice.cluster.failing_open }}"
+
+    - name: Wait until the API server reaches the webhook
+      gpuslice.cluster.wait_for_webhook:
+        image: "{{ __deploy.image }}"
+        node: "{{ preflight_node_names | first }}"
+        timeout: "{{ gpuslice_wait_seconds }}"
+
+- name: Register the webhook
+  kubernetes.core.k8s:
+    definition: "{{ __deploy_admission }}"
