@@ -11,3 +11,6 @@ gpuslice_registry: ""
 gpuslice_scheduler_image: ""
 gpuslice_cache_directory: ~/.cache/gpuslice
 gpuslice_wait_seconds: 300
+gpuslice_policy: pack
+gpuslice_gpushare_unit: auto
+gpuslice_admission_namespaces: []

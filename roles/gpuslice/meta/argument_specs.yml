@@ -51,3 +51,18 @@ argument_specs:
         type: int
         default: 300
         description: How long to wait for each of the Deployments, the webhook and the probes.
+      gpuslice_policy:
+        type: str
+        default: pack
+        choices: [pack, bestfit, spread]
+        description: How the scheduler chooses among the GPUs that have room.
+      gpuslice_gpushare_unit:
+        type: str
+        default: auto
+        choices: [auto, GiB, MiB]
+        description: The unit of `aliyun.com/gpu-mem` in gpushare manifests.
+      gpuslice_admission_namespaces:
+        type: list
+        elements: str
+        default: []
+        description: The namespaces whose pods gpuslice takes charge of. Empty means all.

@@ -1,0 +1,14 @@
+---
+- name: Build the releases and the image
+  delegate_to: localhost
+  run_once: true # noqa: run-once[task]
+  vars:
+    ansible_become: false
+    ansible_python_interpreter: "{{ ansible_playbook_python }}"
+  gpuslice.cluster.build:
+    source: "{{ role_path | realpath | dirname | dirname }}"
+    cache: "{{ gpuslice_cache_directory }}"
+    platforms: "{{ ansible_play_hosts | gpuslice.cluster.of_hosts(hostvars, '__preflight_host', 'host', 'platform') }}"
+    base_image: "{{ gpuslice_base_image }}"
+    registry: "{{ gpuslice_registry }}"
+  register: build_result
