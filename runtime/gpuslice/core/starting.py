@@ -1,0 +1,67 @@
+"""The node's last check before a container starts: what it was granted, and whether that still fits."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from gpuslice.core.cdi import environment
+from gpuslice.core.errors import Refusal, quoted
+from gpuslice.core.inventory import Gpu
+from gpuslice.core.ledger import Booking, gpu_states
+from gpuslice.core.limits import GpuLimits, ShareLimits
+from gpuslice.core.pods import GpuPod
+from gpuslice.core.quantity import format_memory
+
+_UID_LENGTH = 36
+
+
+@dataclass(frozen=True)
+class Start:
+    uuids: tuple[str, ...]
+    share_name: str
+    limits: ShareLimits | None  # None for whole GPUs, which have no hook
+    env: list[str]
+
+
+def share_owner_uid(share_name: str) -> str:
+    return share_name[:_UID_LENGTH]
+
+
+def plan_start(pod: GpuPod, container: str, gpus: Iterable[Gpu], others: Iterable[Booking]) -> Start:
+    """`others` are the pods that have started on this node and may still have a process."""
+    booking = pod.booking
+    if booking is None:
+        raise Refusal(
+            pod.fault
+            or "no GPU has been chosen for this pod; its FailedPlacement event says why, or else see whether "
+            "the gpuslice-scheduler Deployment is running"
+        )
+    grants = booking.placement.grants
+    position = next((index for index, grant in enumerate(grants) if container in grant.containers), None)
+    if position is None or not grants[position].gpus:
+        raise Refusal(
+            f"the pod's placement has no GPU for container {quoted(container)}; create the pod again"
+        )
+    grant, by_uuid = grants[position], {gpu.uuid: gpu for gpu in gpus}
+    uuids = tuple(part.uuid for part in grant.gpus)
+    _check_room(uuids, by_uuid, [*others, booking])
+    shares = pod.request.shares if pod.request else ()
+    templates = shares[position].env if position < len(shares) else {}
+    try:
+        parts = (GpuLimits(p.uuid, p.milligpu, p.milligpu_limit, p.memory_bytes) for p in grant.gpus)
+        limits = None if grant.whole else ShareLimits(f"{pod.namespace}/{pod.name}", tuple(parts))
+    except ValueError as error:
+        raise Refusal(f"the pod's placement is damaged ({error}); create the pod again") from error
+    env = environment(templates, by_uuid[uuids[0]], grant.gpus[0])
+    return Start(uuids, f"{pod.uid}-{position}", limits, env)
+
+
+def _check_room(uuids: tuple[str, ...], gpus: Mapping[str, Gpu], bookings: list[Booking]) -> None:
+    if missing := [uuid for uuid in uuids if uuid not in gpus]:
+        raise Refusal(f"{missing[0]} is no longer on this node; create the pod again to get another GPU")
+    for state in gpu_states((gpus[uuid] for uuid in uuids), bookings):
+        if state.overbooked:
+            excess = format_memory(-state.free_memory) if state.free_memory < 0 else ""
+            raise Refusal(
+                f"this share would overfill {state.gpu.uuid} by {excess or f'{-state.free_milligpu} milligpu'}; "
+                "it starts when an earlier pod's processes have ended"
+            )

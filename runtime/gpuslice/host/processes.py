@@ -1,0 +1,26 @@
+"""Which pod a process belongs to, from its cgroup. Works on cgroup v1 and v2, with systemd or cgroupfs."""
+
+import re
+from pathlib import Path
+
+_PROC = Path("/proc")
+# A static pod's UID is a hash with no separators.
+_POD = re.compile(r"kubepods.*?[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
+
+
+def pod_uid_in(cgroups: str) -> str:
+    found = _POD.search(cgroups)
+    return found[1].replace("_", "-") if found else ""
+
+
+def pod_uid_of(pid: int) -> str | None:
+    """Empty for a process outside Kubernetes; None for one that has ended or that we cannot see."""
+    try:
+        return pod_uid_in((_PROC / str(pid) / "cgroup").read_text(errors="replace"))
+    except OSError:
+        return None
+
+
+def pods_with_processes() -> set[str]:
+    uids = (pod_uid_of(int(entry.name)) for entry in _PROC.iterdir() if entry.name.isdigit())
+    return {uid for uid in uids if uid}

@@ -1,0 +1,113 @@
+"""Each container's files: made just before it starts, and removed once its pod has no process left.
+
+The CDI spec is written last, so a container starts with its GPUs and its limits, or not at all.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from gpuslice.core.cdi import HOOK_IN_CONTAINER, container_spec, hook_mounts
+from gpuslice.core.checkpoint import Allocation, allocations
+from gpuslice.core.errors import Refusal
+from gpuslice.core.inventory import Inventory
+from gpuslice.core.ledger import Booking
+from gpuslice.core.manifest import Json
+from gpuslice.core.pods import GpuPod, gpu_pod
+from gpuslice.core.starting import plan_start, share_owner_uid
+from gpuslice.host import shares
+from gpuslice.host.files import write_atomically
+from gpuslice.host.processes import pods_with_processes
+from gpuslice.kube.api import Api
+from gpuslice.kube.mirror import Mirror
+from gpuslice.node.config import NodeConfig
+from gpuslice.node.specs import SpecDirectory
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 20  # the kubelet gives up on the call after 30
+_RETRY_SECONDS = 0.1
+_SWEEP_SECONDS = 0.5
+
+
+class Containers:
+    def __init__(
+        self, config: NodeConfig, api: Api, specs: SpecDirectory, inventory: Callable[[], Inventory]
+    ) -> None:
+        self._config, self._specs, self._inventory = config, specs, inventory
+        self.pods = Mirror(api, "/api/v1/pods", gpu_pod, self._observe, f"spec.nodeName={config.node_name}")
+        owners = map(share_owner_uid, shares.list_shares(config.run_directory))
+        # Pods that have files here, and what they hold. That outlasts a force-deleted pod.
+        self._started: dict[str, Booking | None] = dict.fromkeys({*specs.pod_uids(), *owners})
+
+    async def pre_start(self, resource: str, device_ids: Sequence[str]) -> None:
+        """The kubelet may hear of a pod before we do, and its own retries are slow, so wait a while."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return self._prepare_holders(resource, device_ids)
+            except Refusal:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def sweep(self) -> None:
+        await self.pods.synced.wait()
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            if ended := [uid for uid in self._started if self._has_ended(uid)]:
+                for uid in set(ended) - await asyncio.to_thread(pods_with_processes):
+                    self._remove_files(uid)
+
+    def _observe(self, _: GpuPod | None, pod: GpuPod | None) -> None:
+        if pod and pod.booking and pod.uid in self._started:
+            self._started[pod.uid] = pod.booking
+
+    def _has_ended(self, uid: str) -> bool:
+        pod = self.pods.items.get(uid)
+        return pod is None or pod.finished
+
+    def _prepare_holders(self, resource: str, device_ids: Sequence[str]) -> None:
+        checkpoint = (self._config.plugin_directory / "kubelet_internal_checkpoint").read_bytes()
+        holders = allocations(checkpoint, resource, device_ids)
+        if not self.pods.synced.is_set():
+            if all(map(self._specs.has, holders)):  # a restart need not wait for the API server
+                return
+            raise Refusal("the node daemon cannot reach the API server; see `journalctl -u gpuslice-node`")
+        live = [holder for holder in holders if not self._has_ended(holder.pod_uid)]
+        if not live:
+            raise Refusal(
+                "the API server does not know this pod; a static pod cannot have a GPU from gpuslice"
+            )
+        for holder in live:
+            self._prepare(holder, self.pods.items[holder.pod_uid])
+
+    def _prepare(self, holder: Allocation, pod: GpuPod) -> None:
+        others = [booking for uid, booking in self._started.items() if booking and uid != pod.uid]
+        start = plan_start(pod, holder.container, self._inventory().gpus, others)
+        nvidia_spec = self._specs.nvidia_spec()
+        self._started[pod.uid] = pod.booking
+        edits: Json = {"env": start.env}
+        if start.limits is not None:
+            share = shares.create_share(self._config.run_directory, start.share_name, start.limits)
+            edits["mounts"] = hook_mounts(str(share), shares.LEDGER_FILE, *self._hook_files())
+        self._specs.write(holder, container_spec(nvidia_spec, holder.token, start.uuids, edits))
+
+    def _hook_files(self) -> tuple[str, str]:
+        hook, preload = self._config.hook, self._config.run_directory / "ld.so.preload"
+        if not hook.is_file():
+            raise Refusal(f"the hook library {hook} is missing from the node; run site.yml again")
+        if not preload.exists():
+            write_atomically(preload, f"{HOOK_IN_CONTAINER}\n".encode())
+        return str(hook), str(preload)
+
+    def _remove_files(self, uid: str) -> None:
+        try:
+            self._specs.remove(uid)
+            for name in shares.list_shares(self._config.run_directory):
+                if share_owner_uid(name) == uid:
+                    shares.remove_share(self._config.run_directory, name)
+        except OSError as error:
+            log.warning("cannot remove the files of pod %s: %s", uid, error)
+        del self._started[uid]

@@ -1,0 +1,59 @@
+"""The host's CDI directory: NVIDIA's spec, which we read, and one of ours for each container."""
+
+import json
+import re
+from pathlib import Path
+
+import yaml
+
+from gpuslice.core.cdi import REGENERATE, device_names, host_paths
+from gpuslice.core.checkpoint import Allocation
+from gpuslice.core.errors import Refusal
+from gpuslice.core.manifest import Json
+from gpuslice.host.files import write_atomically
+
+_OURS = re.compile(r"gpuslice-(.+)-t[0-9a-f]+\.json")
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class SpecDirectory:
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._parsed: tuple[bytes, Json] | None = None
+
+    def nvidia_spec(self) -> Json:
+        path = self._directory / "nvidia.yaml"
+        try:
+            text = path.read_bytes()
+            if self._parsed is None or self._parsed[0] != text:
+                self._parsed = text, yaml.load(text, _Loader)
+            spec = self._parsed[1]
+            if not (spec["cdiVersion"] and device_names(spec)):
+                raise Refusal(f"{path} lists no GPU; {REGENERATE}")
+            gone = [name for name in host_paths(spec) if not Path(name).exists()]
+        except OSError as error:
+            raise Refusal(f"cannot read NVIDIA's CDI spec {path} ({error.strerror}); {REGENERATE}") from error
+        except (yaml.YAMLError, TypeError, KeyError, AttributeError) as error:
+            raise Refusal(f"{path} is not a CDI spec; {REGENERATE}") from error
+        if gone:
+            raise Refusal(f"{path} names {gone[0]}, which is gone, as after a driver change; {REGENERATE}")
+        return spec
+
+    def write(self, allocation: Allocation, spec: Json) -> None:
+        path, data = self._path(allocation), json.dumps(spec, indent=1).encode()
+        if not path.exists() or path.read_bytes() != data:  # each write makes the engine reread every spec
+            write_atomically(path, data)
+
+    def has(self, allocation: Allocation) -> bool:
+        return self._path(allocation).exists()
+
+    def pod_uids(self) -> set[str]:
+        names = (_OURS.fullmatch(path.name) for path in self._directory.glob("gpuslice-*.json"))
+        return {name[1] for name in names if name}
+
+    def remove(self, pod_uid: str) -> None:
+        for path in self._directory.glob(f"gpuslice-{pod_uid}-t*.json"):
+            path.unlink(missing_ok=True)
+
+    def _path(self, allocation: Allocation) -> Path:
+        return self._directory / f"gpuslice-{allocation.pod_uid}-{allocation.token}.json"
