@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.lab.artifacts import Artifacts
 from tests.lab.cluster import Cluster
 from tests.lab.shell import DIES_WITH_US, REPOSITORY, LabError, run, wait_for, write
 from tests.lab.spec import GATEWAY, LAB_DIRECTORY, Gpu, LabSpec
@@ -86,13 +87,14 @@ def write_ssh_config(ports: Mapping[str, int], host_keys: Mapping[str, str]) -> 
     write(SSH_CONFIG, "\n".join([*common, *hosts, ""]))
 
 
-def write_inventory(ports: Mapping[str, int], kubeconfig: Path, base_image: Path) -> None:
+def write_inventory(ports: Mapping[str, int], kubeconfig: Path, artifacts: Artifacts) -> None:
     """Only what a user with a mirror would set: all else is left to the installer's defaults."""
     inventory = {
         "all": {
             "vars": {
                 "gpuslice_kubeconfig": str(kubeconfig),
-                "gpuslice_base_image": f"docker-archive:{base_image}",
+                "gpuslice_base_image": f"docker-archive:{artifacts.python_image}",
+                "gpuslice_scheduler_image": f"docker-archive:{artifacts.scheduler_image}",
                 "gpuslice_toolkit_repository_url": f"http://{GATEWAY}/libnvidia-container",
             }
         },

@@ -49,6 +49,7 @@ def host_tree(engine: Engine) -> Path:
         f"-o Dir::Cache::Archives=/mirror {wanted}",
         '--customize-hook=chroot "$1" useradd --create-home --shell /bin/bash --password "*" lab',
         '--customize-hook=rm -r "$1"/mirror/partial "$1"/mirror/lock "$1"/etc/ssh/ssh_host_*',
+        *_from_sid(engine.from_sid),
         engine.debian_suite,
     ]
 
@@ -57,6 +58,18 @@ def host_tree(engine: Engine) -> Path:
         index_packages((out / "root/mirror").rename(out / "mirror"))
 
     return cached(f"debian-{engine.debian_suite}", [architecture(), *MMDEBSTRAP, *options], build)
+
+
+def _from_sid(packages: tuple[str, ...]) -> list[str]:
+    if not packages:
+        return []
+    source = '"$1/etc/apt/sources.list.d/sid.list"'
+    return [
+        f'--customize-hook=echo "deb http://deb.debian.org/debian sid main" > {source}',
+        '--customize-hook=chroot "$1" apt-get update',
+        f'--customize-hook=chroot "$1" apt-get install --yes --no-install-recommends {shlex.join(packages)}',
+        f"--customize-hook=rm {source}",
+    ]
 
 
 def python_layer() -> Path:

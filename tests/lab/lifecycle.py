@@ -22,6 +22,7 @@ from tests.lab import access, cgroups, provision
 from tests.lab.access import Host, Lab
 from tests.lab.artifacts import Artifacts, prepare_artifacts
 from tests.lab.cache import fingerprint
+from tests.lab.debian import index_packages
 from tests.lab.pki import Authority
 from tests.lab.shell import (
     REPOSITORY,
@@ -44,7 +45,16 @@ RECORD = LAB_DIRECTORY / "lab.json"
 RECORD_VERSION = 1
 NEEDED_PROGRAMS = ("dpkg-scanpackages", "gpg", "ip", "mmdebstrap", "ssh", "systemd-nspawn")
 # A lab that other versions of these started is stale.
-RECIPE = ("host", "access.py", "control_plane.py", "lifecycle.py", "provision.py", "spec.py", "supervisor.py")
+RECIPE = (
+    "host",
+    "engines",
+    "access.py",
+    "control_plane.py",
+    "lifecycle.py",
+    "provision.py",
+    "spec.py",
+    "supervisor.py",
+)
 
 
 def running_lab() -> Lab | None:
@@ -107,6 +117,8 @@ def _start(spec: LabSpec, artifacts: Artifacts) -> Lab:
     LAB_DIRECTORY.mkdir(mode=0o700)
     (LAB_DIRECTORY / "bin").symlink_to(artifacts.binaries)
     shutil.copytree(artifacts.host_tree / "mirror", LAB_DIRECTORY / "www/debian")
+    shutil.copy(artifacts.driver_package, LAB_DIRECTORY / "www/debian")
+    index_packages(LAB_DIRECTORY / "www/debian")
     shutil.copytree(artifacts.toolkit_repository, LAB_DIRECTORY / "www/libnvidia-container")
     authority = Authority.create(LAB_DIRECTORY / "pki")
     login = access.new_ssh_key(access.SSH_KEY)
@@ -121,7 +133,7 @@ def _start(spec: LabSpec, artifacts: Artifacts) -> Lab:
     lab = Lab(LAB_DIRECTORY, artifacts.binaries, f"https://127.0.0.1:{ports.pop('api')}", spec)
     authority.write_kubeconfig(lab.kubeconfig, lab.server, "admin", ["system:masters"])
     access.write_ssh_config(ports, host_keys)
-    access.write_inventory(ports, lab.kubeconfig, artifacts.python_image)
+    access.write_inventory(ports, lab.kubeconfig, artifacts)
     with ThreadPoolExecutor() as pool:
         try:
             list(pool.map(lambda host: _join(host, lab), lab.hosts.values()))
@@ -167,7 +179,7 @@ def _start_supervisor(spec: LabSpec, binaries: Path) -> dict[str, int]:
 
 def _join(host: Host, lab: Lab) -> None:
     _wait_while_alive(f"{host.name} to answer over SSH", host.boot_id, lambda: _log(host.name))
-    provision.install_software(host)
+    provision.install_software(host, lab.spec)
     _wait_while_alive("the control plane", CONTROL_PLANE_READY.exists, lambda: _log("supervisor"))
     host.run("systemctl enable --now kubelet kube-proxy")
 
@@ -177,7 +189,7 @@ def _join(host: Host, lab: Lab) -> None:
             return False
         return any(c["type"] == "Ready" and c["status"] == "True" for c in node["status"]["conditions"])
 
-    journal = "journalctl --unit kubelet --unit containerd --lines 30"
+    journal = "journalctl --unit kubelet --unit containerd --unit docker --lines 30"
     _wait_while_alive(f"{host.name} to be a ready node", takes_pods, lambda: host.run(journal).stdout)
     say(f"{host.name} is ready")
 

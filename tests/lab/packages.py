@@ -81,6 +81,7 @@ def _build_toolkit(out: Path, version: str) -> None:
     relations = {"Breaks": f"{superseded}, nvidia-container-toolkit (<= 1.10.0-1)", "Replaces": superseded}
     with _package(out, "nvidia-container-toolkit-base", version, relations) as tree:
         _add_program(tree, "nvidia-ctk", release, list(BUNDLED_LIBRARIES))
+        _add_program(tree, "nvidia-container-runtime", release, list(BUNDLED_LIBRARIES))
         _add_program(tree, "nvidia-cdi-hook", release)
 
     tools = f"libnvidia-container-tools (= {version}), libnvidia-container-tools (<< 2.0.0)"

@@ -9,9 +9,9 @@ from tests.lab.access import Host, new_ssh_key
 from tests.lab.artifacts import Artifacts
 from tests.lab.pki import Authority
 from tests.lab.shell import run, write
-from tests.lab.spec import API_PORT, DRIVER_VERSION, GATEWAY, HostSpec, LabSpec
+from tests.lab.spec import API_PORT, DRIVER_VERSION, ENGINES, GATEWAY, PAUSE_IMAGE, HostSpec, LabSpec
 
-COMMON_FILES = Path(__file__).parent / "host"
+HERE = Path(__file__).parent
 # A login prompt has no terminal here, and timers would take apt's lock in the middle of a test.
 MASKED_UNITS = ("console-getty.service", "apt-daily.timer", "apt-daily-upgrade.timer", "fstrim.timer")
 
@@ -22,10 +22,10 @@ def write_root(host: HostSpec, spec: LabSpec, artifacts: Artifacts, authority: A
     root.parent.mkdir(exist_ok=True)
     run(["cp", "--archive", "--reflink=auto", artifacts.host_tree / "root", root])
 
-    for source in COMMON_FILES.rglob("*"):
-        if source.is_file():
+    for files in (HERE / "host", HERE / "engines" / ENGINES[spec.engine].service):
+        for source in filter(Path.is_file, files.rglob("*")):
             mode = 0o755 if source.stat().st_mode & 0o100 else 0o644
-            write(root / source.relative_to(COMMON_FILES), source.read_bytes(), mode)
+            write(root / source.relative_to(files), source.read_bytes(), mode)
     for path, text in own_files(host, spec).items():
         write(root / path, text)
     for unit in MASKED_UNITS:
@@ -35,7 +35,6 @@ def write_root(host: HostSpec, spec: LabSpec, artifacts: Artifacts, authority: A
         shutil.copy(artifacts.binaries / program, root / "usr/bin")
     shutil.copy(artifacts.driver_package, root / "var/tmp/driver.deb")
     shutil.copy(artifacts.pause_image, root / "var/tmp/pause.tar")
-    shutil.copy(artifacts.scheduler_image, root / "var/tmp/scheduler.tar")
 
     server, kubernetes = f"https://{GATEWAY}:{API_PORT}", root / "etc/kubernetes"
     write(kubernetes / "pki/ca.crt", authority.certificate.read_bytes())
@@ -67,18 +66,27 @@ def own_files(host: HostSpec, spec: LabSpec) -> dict[str, str]:
         "etc/cni/net.d/10-lab.conflist": json.dumps(
             {"cniVersion": "0.4.0", "name": "lab", "plugins": [bridge]}
         ),
-        "etc/default/kubelet": f"KUBELET_EXTRA_ARGS=--node-ip={host.address}\n",
+        "etc/default/kubelet": f"KUBELET_EXTRA_ARGS=--node-ip={host.address} {engine_flags(spec)}\n",
         "etc/simgpu/gpus.conf": f"driver {DRIVER_VERSION}\n{gpus}",
     }
 
 
-def install_software(host: Host) -> None:
+def engine_flags(spec: LabSpec) -> str:
+    if ENGINES[spec.engine].service == "docker":
+        return f"--network-plugin=cni --cni-bin-dir=/usr/lib/cni --pod-infra-container-image={PAUSE_IMAGE}"
+    endpoint = "--container-runtime-endpoint=unix:///run/containerd/containerd.sock"
+    return f"{endpoint} --container-runtime=remote" if spec.has_dockershim else endpoint
+
+
+def install_software(host: Host, spec: LabSpec) -> None:
+    service = ENGINES[spec.engine].service
+    load = "docker load --input" if service == "docker" else "ctr --namespace k8s.io images import"
     host.run(
-        """set -e
+        f"""set -e
         cd /var/tmp
         dpkg --install driver.deb
-        systemctl start containerd
-        for image in pause.tar scheduler.tar; do ctr --namespace k8s.io images import "$image"; done
-        rm driver.deb pause.tar scheduler.tar
+        systemctl start {service}
+        {load} pause.tar
+        rm driver.deb pause.tar
         apt-get update"""
     )

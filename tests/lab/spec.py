@@ -18,13 +18,17 @@ PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
 
 @dataclass(frozen=True)
 class Engine:
+    service: str
     debian_suite: str
     packages: tuple[str, ...]
+    from_sid: tuple[str, ...] = ()
 
 
 ENGINES = {
-    "containerd-1.6": Engine("bookworm", ("containerd", "runc")),
-    "containerd-1.7": Engine("trixie", ("containerd", "runc")),
+    "containerd-1.6": Engine("containerd", "bookworm", ("containerd", "runc")),
+    "containerd-1.7": Engine("containerd", "trixie", ("containerd", "runc")),
+    "containerd-2": Engine("containerd", "trixie", ("containerd", "runc"), from_sid=("containerd",)),
+    "docker-20.10": Engine("docker", "bookworm", ("docker.io", "containerd", "runc")),
 }
 
 
@@ -61,6 +65,12 @@ class LabSpec:
         for name, lowest, highest in (("hosts", 1, 8), ("gpus", 1, 8), ("gpu_memory_mib", 1024, 262144)):
             if not lowest <= getattr(self, name) <= highest:
                 raise LabError(f"{name} is {getattr(self, name)}; choose from {lowest} to {highest}")
+        if ENGINES[self.engine].service == "docker" and not self.has_dockershim:
+            raise LabError("only the kubelet of 1.23 can drive Docker; choose --kubernetes 1.23.6")
+
+    @property
+    def has_dockershim(self) -> bool:
+        return self.kubernetes.startswith("1.23.")
 
     def host_specs(self) -> list[HostSpec]:
         return [
