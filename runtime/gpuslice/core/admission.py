@@ -88,8 +88,9 @@ def _choose_scheduler(spec: Json, request: Request) -> list[str]:
         spec["schedulerName"] = names.SCHEDULER
     elif not all(share.whole for share in request.shares):
         return [
-            f"scheduler {quoted(named)} does not know which GPUs have room, and leaves this pod waiting unless "
-            f"it is set to ignore {names.MILLIGPU}, {names.MEMORY} and {names.GPUS}; remove schedulerName if you can"
+            f"scheduler {quoted(named)} does not know which GPUs have room, and leaves this pod waiting "
+            f"unless it is set to ignore {names.MILLIGPU}, {names.MEMORY} and {names.GPUS}; remove "
+            "schedulerName if you can"
         ]
     return []
 

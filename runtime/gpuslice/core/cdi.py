@@ -8,7 +8,7 @@ from gpuslice.core.errors import Refusal
 from gpuslice.core.inventory import Gpu
 from gpuslice.core.ledger import Portion
 from gpuslice.core.manifest import Json
-from gpuslice.core.quantity import GIB, MIB
+from gpuslice.core.quantity import FULL, GIB, MIB
 
 SHARE_IN_CONTAINER = "/run/gpuslice/share"
 HOOK_IN_CONTAINER = "/usr/lib/gpuslice/libgpuslice.so"
@@ -42,11 +42,12 @@ def hook_mounts(share: str, ledger_name: str, hook: str, preload: str) -> list[J
 
 
 def environment(templates: Mapping[str, str], gpu: Gpu, portion: Portion) -> list[str]:
+    fraction = portion.milligpu / FULL or round(portion.memory_bytes / max(gpu.memory_bytes, 1), 3)
     values = {
         "index": gpu.index,
         "card_mib": gpu.memory_bytes // MIB,
         "card_gib": gpu.memory_bytes // GIB,
-        "portion": f"{portion.milligpu / 1000 or round(portion.memory_bytes / max(gpu.memory_bytes, 1), 3):g}",
+        "portion": f"{fraction:g}",
     }
     return [f"{name}={Template(text).safe_substitute(values)}" for name, text in templates.items()]
 

@@ -108,13 +108,15 @@ def view(manifest: Json) -> Pod:
     return pod
 
 
-def without_nulls(value: Any) -> Any:
+def without_nulls(mapping: Json) -> Json:
     """A copy in which a key with no value is absent, as it is to Kubernetes."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return {key: _copy(value) for key, value in mapping.items() if value is not None}
+
+
+def _copy(value: object) -> object:
     if isinstance(value, list):
-        return [without_nulls(item) for item in value]
-    return value
+        return [_copy(item) for item in value]
+    return without_nulls(value) if isinstance(value, dict) else value
 
 
 def raw_containers(manifest: Json) -> list[Json]:

@@ -26,7 +26,7 @@ class Fault(NamedTuple):
 
 
 def feature_labels(inventory: Inventory, first_card: CardFacts) -> dict[str, str]:
-    """The labels of NVIDIA's feature discovery that selectors use. Like it, one card speaks for a mixed node."""
+    """The labels of NVIDIA's feature discovery that selectors use. One card speaks for a mixed node."""
     major, minor = first_card.compute_capability
     family = _FAMILIES_BY_MINOR.get((major, minor)) or _FAMILIES.get(major)
     driver = [*inventory.driver_version.split("."), "", ""]

@@ -92,8 +92,9 @@ def original_figures(container: Container, record: Rewritten) -> Figures:
     )
     if edited and moved:
         raise Refusal(
-            f"{container.field(min(edited))} was edited in a copy of an admitted pod, where gpuslice had worked "
-            f"it out from other figures; edit the original manifest, or remove the annotation {names.REWRITTEN}"
+            f"{container.field(min(edited))} was edited in a copy of an admitted pod, where gpuslice had "
+            "worked it out from other figures; edit the original manifest, or remove the annotation "
+            f"{names.REWRITTEN}"
         )
     kept = (
         change.before if moved else {k: v for k, v in change.before.items() if k in container.resource_names}

@@ -60,8 +60,9 @@ def _check_room(uuids: tuple[str, ...], gpus: Mapping[str, Gpu], bookings: list[
         raise Refusal(f"{missing[0]} is no longer on this node; create the pod again to get another GPU")
     for state in gpu_states((gpus[uuid] for uuid in uuids), bookings):
         if state.overbooked:
-            excess = format_memory(-state.free_memory) if state.free_memory < 0 else ""
+            time_excess = f"{-state.free_milligpu} milligpu"
+            excess = format_memory(-state.free_memory) if state.free_memory < 0 else time_excess
             raise Refusal(
-                f"this share would overfill {state.gpu.uuid} by {excess or f'{-state.free_milligpu} milligpu'}; "
+                f"this share would overfill {state.gpu.uuid} by {excess}; "
                 "it starts when an earlier pod's processes have ended"
             )

@@ -18,7 +18,7 @@ _SCHEMA = {
         "node_name": {"type": "string", "pattern": "^[a-z0-9][a-z0-9.-]*$"},
         "kubeconfig": _PATH,
         "hook": _PATH,
-        "injection": {"enum": ["cdi", "nvidia-runtime"]},
+        "injection": {"enum": ["cdi", "mounts"]},
         "plugin_directory": _PATH,
         "cdi_directory": _PATH,
         "run_directory": _PATH,
@@ -26,7 +26,7 @@ _SCHEMA = {
     },
 }
 
-Injection = Literal["cdi", "nvidia-runtime"]
+Injection = Literal["cdi", "mounts"]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ _CONNECT_SECONDS = 10
 def container_response(token: str, injection: Injection) -> Json:
     """Allocate names no pod, so the answer only names a CDI device that PreStartContainer will define."""
     name = cdi_name(token)
-    if injection == "nvidia-runtime":
+    if injection == "mounts":  # NVIDIA's runtime reads the name from the mount
         request = f"/var/run/nvidia-container-devices/cdi/{name}"
         return {"mounts": [{"container_path": request, "host_path": "/dev/null", "read_only": True}]}
     # Kubelets before 1.29 pass on only the annotation. Engines count a name once.
@@ -103,7 +103,7 @@ class DevicePlugin:
             resource_name=self._resource,
             options=_OPTIONS,
         )
-        # A pool of its own, or the channel inherits an earlier one's backoff. Go rejects a path as the authority.
+        # A shared pool would keep an earlier channel's backoff, and Go rejects a path as the authority.
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.default_authority", "localhost")]
         async with grpc.aio.insecure_channel(f"unix:{self._kubelet_socket}", options) as channel:
             register: Any = channel.unary_unary(f"/{protocol.VERSION}.Registration/Register")

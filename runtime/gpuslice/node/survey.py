@@ -56,7 +56,7 @@ class InventoryKeeper:
             except Exception as error:
                 answer.set_exception(error)
 
-        # Not an executor, whose threads are joined at exit: a hung call must not keep the daemon from stopping.
+        # An executor's threads are joined at exit, and a hung call must not keep the daemon from stopping.
         threading.Thread(target=ask, daemon=True).start()
         return asyncio.wrap_future(answer)
 

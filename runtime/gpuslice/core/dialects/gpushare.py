@@ -21,7 +21,8 @@ def read(pod: Pod, settings: Settings) -> Reading:
         if settings.gpushare_unit == "auto" and parse_quantity(field, figure, "4") >= _MIB_FROM:
             in_mib = True
             reading.warnings.append(
-                f"{field} is read as MiB, since it is {_MIB_FROM} or more; gpuslice_gpushare_unit fixes the unit"
+                f"{field} is read as MiB, since it is {_MIB_FROM} or more; "
+                "gpuslice_gpushare_unit fixes the unit"
             )
         unit = MIB if in_mib else GIB
         if size := parse_memory_units(field, figure, unit):

@@ -22,6 +22,6 @@ def read(pod: Pod, skipping: Collection[str]) -> Reading:
                 reading.warnings.append(f"gpuslice does not serve MIG: {resource} needs NVIDIA's own plugin")
             elif resource == "nvidia.com/gpu.shared":
                 reading.warnings.append(
-                    f"gpuslice does not serve {resource} (time-slicing or MPS); ask for {names.MEMORY} instead"
+                    f"gpuslice does not serve {resource} (time-slicing or MPS); ask for {names.MEMORY}"
                 )
     return reading

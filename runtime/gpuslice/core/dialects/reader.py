@@ -39,8 +39,8 @@ def read_pod(pod: Pod, settings: Settings) -> tuple[Request, list[str]]:
     for share in whole.shares:
         if any(share.containers[0] in other.containers for other in shares):
             raise Refusal(
-                f"container {quoted(share.containers[0])} asks for whole GPUs with {names.WHOLE_GPU} and for a "
-                f"share with {sharing[0][1].source}; keep one"
+                f"container {quoted(share.containers[0])} asks for whole GPUs with {names.WHOLE_GPU} and "
+                f"for a share with {sharing[0][1].source}; keep one"
             )
     order = [container.name for container in pod.containers]
     shares = sorted(shares + whole.shares, key=lambda share: order.index(share.containers[0]))

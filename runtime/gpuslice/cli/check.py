@@ -1,0 +1,87 @@
+"""gpuslice check: read manifests and print the verdict on each pod."""
+
+import json
+import sys
+from pathlib import Path
+
+from gpuslice.core.dialects.base import Settings
+from gpuslice.core.documents import LARGEST_INPUT, read_objects
+from gpuslice.core.errors import Refusal
+from gpuslice.core.manifest import Json
+from gpuslice.core.quantity import FULL
+from gpuslice.core.verdicts import Verdict, judge
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def check_files(arguments: list[str], settings: Settings, as_json: bool) -> int:
+    """The exit status. A file that cannot be read counts as refused, and hides no other."""
+    files = dict.fromkeys(file for argument in arguments for file in _files(argument))
+    results = [(file, verdict) for file in files for verdict in _verdicts(file, settings)]
+    if as_json:
+        print(json.dumps([_entry(file, verdict) for file, verdict in results], indent=2))
+    else:
+        for file, verdict in results:
+            print(*map(_plain, _lines(file, verdict)), sep="\n")
+        if not results:
+            print("no pod or pod template found")
+    return int(any(verdict.error for _, verdict in results))
+
+
+def _files(argument: str) -> list[str]:
+    """A directory stands for its manifests, as it does to kubectl."""
+    try:
+        inside = [] if argument == "-" else sorted(Path(argument).iterdir())
+    except OSError:
+        return [argument]
+    return [str(path) for path in inside if path.suffix.lower() in _SUFFIXES] or [argument]
+
+
+def _verdicts(file: str, settings: Settings) -> list[Verdict]:
+    try:
+        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
+            data = stream.read(LARGEST_INPUT + 1)
+        return [verdict for item in read_objects(data) for verdict in judge(item, settings)]
+    except IsADirectoryError:
+        return [Verdict(None, None, f"this directory holds no {', '.join(_SUFFIXES)} file")]
+    except OSError as error:
+        return [Verdict(None, None, f"cannot read it: {error.strerror}")]
+    except Refusal as refusal:
+        return [Verdict(None, None, str(refusal))]
+
+
+def _entry(file: str, verdict: Verdict) -> Json:
+    return {
+        "file": file,
+        "kind": verdict.kind,
+        "name": verdict.name,
+        "ok": verdict.error is None,
+        "error": verdict.error,
+        "warnings": verdict.warnings,
+        "shares": [
+            {
+                "containers": share.containers,
+                "gpus": share.gpus,
+                "milligpu": share.milligpu,
+                "milligpu_limit": share.milligpu_limit,
+                "memory_bytes": share.memory_bytes,
+            }
+            for share in verdict.shares
+        ],
+    }
+
+
+def _lines(file: str, verdict: Verdict) -> list[str]:
+    subject = f"{file}: {verdict.kind} {verdict.name}".rstrip() if verdict.kind else file
+    if verdict.error:
+        return [f"{subject}: refused: {verdict.error}"]
+    lines = [f"{subject}: {'ok' if verdict.shares else 'ok, no GPU'}"]
+    for share in verdict.shares:
+        ceiling = f", at most {share.milligpu_limit} milligpu" if share.milligpu_limit < FULL else ""
+        lines.append(f"  {', '.join(share.containers)}: {share.describe()}{ceiling}")
+    return lines + [f"  warning: {warning}" for warning in verdict.warnings]
+
+
+def _plain(line: str) -> str:
+    """Names come from the files, and must not reach the terminal as escape codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

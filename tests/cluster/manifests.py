@@ -1,0 +1,73 @@
+"""The installer's manifests, rendered without Ansible, and the objects that tests make."""
+
+import base64
+import hashlib
+import json
+
+import jinja2
+import yaml
+
+from gpuslice.core import names, records
+from gpuslice.core.inventory import Gpu, Inventory
+from tests.lab.shell import REPOSITORY
+
+GIB = 1 << 30
+NAMESPACE = "gpuslice-system"
+DEFAULTS = yaml.safe_load((REPOSITORY / "roles/gpuslice/defaults/main.yml").read_text())
+
+
+def render(template, kubernetes_minor, ca_certificate="", **variables):
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(REPOSITORY / "roles/deploy/templates"),
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters.update(
+        to_json=json.dumps,
+        b64encode=lambda text: base64.b64encode(text.encode()).decode(),
+        hash=lambda text, kind: hashlib.new(kind, text.encode()).hexdigest(),
+    )
+    deploy = {
+        "image": "gpuslice",
+        "scheduler_image": "kube-scheduler",
+        "image_pull_policy": "IfNotPresent",
+        "kubernetes_minor": kubernetes_minor,
+        "node_selector": {},
+        "ca_certificate": ca_certificate,
+    }
+    text = environment.get_template(template).render({**DEFAULTS, **variables, "__deploy": deploy})
+    return [document for document in yaml.safe_load_all(text) if document]
+
+
+def gpu_node(name, cards_gib=(16, 16), model="Tesla T4", cpu="64", memory="256Gi"):
+    """A Node as its kubelet and the node daemon would leave it."""
+    gpus = tuple(Gpu(f"GPU-{name}-{index}", index, model, size * GIB) for index, size in enumerate(cards_gib))
+    room = {"cpu": cpu, "memory": memory, "pods": "250", names.SLOT: "256", names.WHOLE_GPU: str(len(gpus))}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name},
+            "annotations": {names.INVENTORY: records.encode(Inventory(gpus))},
+        },
+        "status": {
+            "capacity": room,
+            "allocatable": room,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    }
+
+
+def container(name="main", limits=None, **fields):
+    return {"name": name, "image": "image", **({"resources": {"limits": limits}} if limits else {}), **fields}
+
+
+def pod(name, namespace="default", limits=None, annotations=None, labels=None, kind="Pod", **spec):
+    metadata = {"name": name, "namespace": namespace, "annotations": annotations, "labels": labels}
+    return {
+        "apiVersion": "kubeshare.nthu/v1" if kind == "SharePod" else "v1",
+        "kind": kind,
+        "metadata": {key: value for key, value in metadata.items() if value},
+        "spec": {"containers": [container(limits=limits)], "terminationGracePeriodSeconds": 0, **spec},
+    }
