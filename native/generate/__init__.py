@@ -1,0 +1,1 @@
+"""Source that is generated from NVIDIA's headers at build time."""

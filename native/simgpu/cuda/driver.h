@@ -1,0 +1,134 @@
+/* The simulated libcuda's objects. One lock guards them all, and is never held while waiting.
+ * Destroyed contexts and streams are marked and kept, so that a stale handle gives an error. */
+#pragma once
+#include "board.h"
+#include "driver_api.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+enum { QUEUE_DEPTH = 1024 };
+#define PAGE (2 * MIB)
+
+struct CUmemPoolHandle_st {
+    struct device *device; /* NULL for host memory */
+    uint64_t reserved, used, threshold;
+    bool destroyed;
+    struct CUmemPoolHandle_st *next;
+};
+
+struct device {
+    struct card card;
+    struct seat *seat;
+    int primary_users;
+    CUcontext primary;
+    CUmemoryPool default_pool, current_pool;
+    struct CUmemPoolHandle_st graph_pool;
+    uint64_t launches;
+    int64_t queue[QUEUE_DEPTH]; /* where each of the latest launches ends */
+};
+
+struct capture {
+    CUgraph graph;
+    CUstream origin;
+    CUstreamCaptureMode mode;
+    pthread_t thread;
+    bool invalidated, ended;
+    struct capture *next;
+};
+
+struct CUstream_st {
+    CUcontext context;
+    unsigned flags;
+    int64_t mark;
+    bool destroyed;
+    struct capture *capture;
+};
+
+struct CUctx_st {
+    struct device *device;
+    bool alive;
+    struct CUstream_st legacy;
+};
+
+struct CUfunc_st {
+    enum { DOES_NOTHING, SPINS, MEETS } kind;
+};
+
+struct CUgraphNode_st {
+    CUgraphNodeType type;
+    int64_t work;
+    CUDA_MEM_ALLOC_NODE_PARAMS memory; /* of an allocation or a free */
+    CUgraph child;
+    CUgraphNode next;
+};
+
+struct CUgraph_st {
+    CUgraphNode first, last;
+};
+
+struct block {
+    uint64_t size, charged;
+    bool live, touched;
+    CUcontext context; /* if it dies with one */
+    CUmemoryPool pool;
+    struct device *device;
+    uint32_t next_free;
+};
+
+struct entry_point {
+    const char *name;
+    int version;
+    bool per_thread;
+    void *function;
+};
+
+extern const int cuda_version;
+extern const struct entry_point entry_points[];
+extern bool initialized;
+extern struct device devices[MAX_CARDS];
+extern int device_count;
+extern _Atomic int capture_count;
+extern __thread CUstream default_stream;
+
+void driver_lock(void);
+void driver_unlock(int *unused);
+#define LOCKED __attribute__((cleanup(driver_unlock), unused)) int locked = (driver_lock(), 0)
+
+#define TRY(call)                                \
+    do {                                         \
+        CUresult tried = (call);                 \
+        if (tried != CUDA_SUCCESS) return tried; \
+    } while (0)
+#define REQUIRE(condition) \
+    if (!(condition)) return CUDA_ERROR_INVALID_VALUE
+#define GIVE(out, value) return (out) ? (*(out) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE
+
+static inline uint64_t round_up(uint64_t size, uint64_t unit) { return (size + unit - 1) / unit * unit; }
+
+CUresult find_device(CUdevice ordinal, struct device **device);
+CUresult current_context(CUcontext *context);
+CUresult find_stream(CUstream *stream);
+void wait_for(struct device *device, int64_t mark, bool spin);
+CUresult submit(CUstream stream, int64_t work, bool meet);
+CUresult transfer(CUstream stream, void *to, const void *from, size_t size, bool wait);
+
+/* The rest need the lock. */
+CUresult take_seat(struct device *device);
+CUresult card_take(struct device *device, uint64_t bytes);
+void card_give(struct device *device, uint64_t bytes);
+struct block *block_new(uint64_t size, CUdeviceptr *address);
+struct block *block_at(CUdeviceptr address, CUdeviceptr *start);
+void block_delete(CUdeviceptr address);
+void blocks_free_all(CUcontext context);
+void arrays_free_all(CUcontext context);
+CUresult free_pointer(CUdeviceptr address);
+CUresult pool_grow(CUmemoryPool pool, uint64_t in_use);
+void pool_trim(CUmemoryPool pool, uint64_t keep);
+void pools_release(struct device *device, bool everything);
+struct capture *capture_of(CUstream stream);
+CUresult check_unsafe_call(void);
+CUresult check_not_capturing(CUcontext context);
+CUresult check_legacy_use(CUstream stream);
+CUgraphNode graph_add(CUgraph graph, CUgraphNodeType type);
+CUresult graph_add_allocation(CUgraph graph, CUDA_MEM_ALLOC_NODE_PARAMS *memory, CUgraphNode *node);

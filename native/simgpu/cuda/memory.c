@@ -1,0 +1,105 @@
+/* The card's memory, and the allocations that belong to a context. */
+#include "driver.h"
+
+static bool try_take(struct device *device, uint64_t bytes, bool sweep) {
+    struct timeline *line = &board->timelines[device->card.minor];
+    board_lock();
+    if (sweep) board_sweep();
+    bool fits = bytes <= device->card.memory - device->card.reserved - line->memory;
+    if (fits) {
+        device->seat->memory += bytes;
+        line->memory += bytes;
+    }
+    board_unlock();
+    return fits;
+}
+
+CUresult card_take(struct device *device, uint64_t bytes) {
+    if (!device) return CUDA_SUCCESS;
+    TRY(take_seat(device));
+    return try_take(device, bytes, false) || try_take(device, bytes, true) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+void card_give(struct device *device, uint64_t bytes) {
+    if (!device || !bytes) return;
+    board_lock();
+    device->seat->memory -= bytes;
+    board->timelines[device->card.minor].memory -= bytes;
+    board_unlock();
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
+    LOCKED;
+    CUcontext context = NULL;
+    TRY(current_context(&context));
+    TRY(check_unsafe_call());
+    REQUIRE(address && size);
+    if (size > context->device->card.memory) return CUDA_ERROR_OUT_OF_MEMORY;
+    uint64_t charged = round_up(size, size > MIB ? PAGE : 512); /* small blocks share a page */
+    if (card_take(context->device, charged) != CUDA_SUCCESS) {
+        pools_release(context->device, true);
+        TRY(card_take(context->device, charged));
+    }
+    struct block *block = block_new(size, address);
+    if (!block) return card_give(context->device, charged), CUDA_ERROR_OUT_OF_MEMORY;
+    block->charged = charged;
+    block->context = context;
+    block->device = context->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
+    REQUIRE(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
+    return cuMemAlloc_v2(address, size);
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) {
+    size_t size;
+    REQUIRE(pitch && (element == 4 || element == 8 || element == 16));
+    if (__builtin_mul_overflow(round_up(width, 512), height, &size)) return CUDA_ERROR_OUT_OF_MEMORY;
+    TRY(cuMemAlloc_v2(address, size));
+    GIVE(pitch, round_up(width, 512));
+}
+
+CUresult free_pointer(CUdeviceptr address) {
+    CUdeviceptr start;
+    struct block *block = block_at(address, &start);
+    REQUIRE(block && start == address && (block->charged || !block->pool));
+    CUmemoryPool pool = block->pool;
+    if (pool) {
+        pool->used -= block->charged;
+        block->charged = 0;
+        if (pool->destroyed) pool_trim(pool, 0);
+        if (pool->device && pool == &pool->device->graph_pool) return CUDA_SUCCESS; /* the graph keeps the address */
+    }
+    card_give(block->device, block->charged);
+    block_delete(address);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address) {
+    LOCKED;
+    if (!initialized) return CUDA_ERROR_NOT_INITIALIZED;
+    TRY(check_unsafe_call());
+    return address ? free_pointer(address) : CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
+    CUcontext context = NULL;
+    TRY(current_context(&context));
+    const struct card *card = &context->device->card;
+    board_lock();
+    board_sweep();
+    if (free) *free = card->memory - card->reserved - board->timelines[card->minor].memory;
+    board_unlock();
+    if (total) *total = card->memory - card->reserved;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
+    REQUIRE(pointer);
+    return posix_memalign(pointer, 4096, size) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocHost_v2(void **pointer, size_t size) { return cuMemHostAlloc(pointer, size, 0); }
+CUresult cuMemFreeHost(void *pointer) { return free(pointer), CUDA_SUCCESS; }

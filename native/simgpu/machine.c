@@ -1,0 +1,76 @@
+/* gpus.conf and the device nodes. docs/simulator.md gives the format. */
+#include "board.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static char chosen_directory[2048];
+
+/* A program may clear its environment before it first uses a GPU. */
+__attribute__((constructor)) static void note_directory(void) {
+    const char *directory = getenv("SIMGPU_STATE_DIR");
+    snprintf(chosen_directory, sizeof chosen_directory, "%s", directory ? directory : "");
+}
+
+void state_path(char *path, size_t size, const char *name) {
+    if (!*chosen_directory) note_directory();
+    snprintf(path, size, "%s/%s", *chosen_directory ? chosen_directory : "/run/simgpu", name);
+}
+
+static long number(const char *line, const char *key, long otherwise) {
+    const char *found = strstr(line, key);
+    return found ? strtol(found + strlen(key), NULL, 10) : otherwise;
+}
+
+static void read_card(char *line, int index, struct card *card) {
+    char *name = strstr(line, " name="), *uuid = strstr(line, " uuid=");
+    *card = (struct card){.index = index};
+    snprintf(card->name, sizeof card->name, "%s", name ? name + 6 : "Simulated GPU");
+    if (name) *name = '\0';
+    if (uuid) sscanf(uuid + 6, "%47s", card->uuid);
+    card->minor = number(line, " minor=", index) & 0xff;
+    card->memory = number(line, " memory_mib=", 16384) * MIB;
+    card->reserved = number(line, " reserved_mib=", 256) * MIB;
+    card->context_bytes = number(line, " context_mib=", 256) * MIB;
+    card->numa_node = number(line, " numa=", 0);
+    card->nvlink_group = number(line, " nvlink=", 0);
+    card->lost = number(line, " lost=", 0);
+}
+
+bool machine_read(struct machine *machine) {
+    char path[4096], line[512];
+    state_path(path, sizeof path, "gpus.conf");
+    FILE *file = fopen(path, "re");
+    if (!file) return false;
+    machine->card_count = 0;
+    while (fgets(line, sizeof line, file)) {
+        line[strcspn(line, "\r\n")] = '\0';
+        sscanf(line, "driver %31s", machine->driver);
+        if (strncmp(line, "gpu ", 4) == 0 && machine->card_count < MAX_CARDS) {
+            read_card(line, machine->card_count, &machine->cards[machine->card_count]);
+            machine->card_count++;
+        }
+    }
+    fclose(file);
+    return true;
+}
+
+bool node_is_usable(const char *name) {
+    if (*chosen_directory) return true;
+    char path[64];
+    snprintf(path, sizeof path, "/dev/%s", name);
+    int node = open(path, O_RDWR | O_CLOEXEC);
+    if (node >= 0) close(node);
+    /* No kernel driver is behind the node, so getting as far as ENXIO shows that the cgroup allows it. */
+    return node >= 0 || errno == ENXIO || errno == ENODEV;
+}
+
+bool card_is_usable(const struct card *card) {
+    char name[32];
+    snprintf(name, sizeof name, "nvidia%d", card->minor);
+    return node_is_usable(name);
+}

@@ -1,0 +1,153 @@
+/* NVML's library, system and device queries. */
+#include "handles.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static int openings, device_count;
+static char driver[32];
+static struct nvmlDevice_st devices[MAX_CARDS];
+
+static nvmlReturn_t open_machine(void) {
+    struct machine machine = {0};
+    if (!machine_read(&machine) || !node_is_usable("nvidiactl")) return NVML_ERROR_DRIVER_NOT_LOADED;
+    if (!board_open()) return NVML_ERROR_NO_PERMISSION;
+    memcpy(driver, machine.driver, sizeof driver);
+    device_count = 0;
+    for (int index = 0; index < machine.card_count; index++)
+        if (card_is_usable(&machine.cards[index])) devices[device_count++].card = machine.cards[index];
+    return NVML_SUCCESS;
+}
+
+API nvmlInitWithFlags(unsigned flags) {
+    pthread_mutex_lock(&opening);
+    nvmlReturn_t result = openings ? NVML_SUCCESS : open_machine();
+    openings += result == NVML_SUCCESS;
+    pthread_mutex_unlock(&opening);
+    return result;
+}
+
+API nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+API nvmlInit(void) { return nvmlInitWithFlags(0); }
+
+API nvmlShutdown(void) {
+    pthread_mutex_lock(&opening);
+    nvmlReturn_t result = openings ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
+    openings -= result == NVML_SUCCESS;
+    pthread_mutex_unlock(&opening);
+    return result;
+}
+
+__attribute__((visibility("default"))) const char *nvmlErrorString(nvmlReturn_t result) {
+    switch (result) {
+    case NVML_SUCCESS: return "Success";
+    case NVML_ERROR_UNINITIALIZED: return "Uninitialized";
+    case NVML_ERROR_INVALID_ARGUMENT: return "Invalid Argument";
+    case NVML_ERROR_NOT_SUPPORTED: return "Not Supported";
+    case NVML_ERROR_DRIVER_NOT_LOADED: return "Driver Not Loaded";
+    case NVML_ERROR_GPU_IS_LOST: return "GPU is lost";
+    default: return "Unknown Error";
+    }
+}
+
+/* A card can be lost, or come back, while the library is open. */
+nvmlReturn_t check_device(nvmlDevice_t device) {
+    if (!openings) return NVML_ERROR_UNINITIALIZED;
+    if (device < devices || device >= devices + device_count) return NVML_ERROR_INVALID_ARGUMENT;
+    struct machine now;
+    bool lost = machine_read(&now) && device->card.index < now.card_count && now.cards[device->card.index].lost;
+    return lost ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
+}
+
+static nvmlReturn_t give_text(const char *text, char *out, unsigned length) {
+    if (!openings) return NVML_ERROR_UNINITIALIZED;
+    if (!out) return NVML_ERROR_INVALID_ARGUMENT;
+    if (strlen(text) >= length) return NVML_ERROR_INSUFFICIENT_SIZE;
+    strcpy(out, text);
+    return NVML_SUCCESS;
+}
+
+API nvmlSystemGetDriverVersion(char *version, unsigned length) { return give_text(driver, version, length); }
+API nvmlSystemGetNVMLVersion(char *version, unsigned length) { return give_text(driver, version, length); }
+API nvmlSystemGetCudaDriverVersion(int *version) { GIVE(version, SIMULATED_CUDA); }
+API nvmlSystemGetCudaDriverVersion_v2(int *version) { GIVE(version, SIMULATED_CUDA); }
+
+API nvmlDeviceGetCount_v2(unsigned *count) {
+    if (!openings) return NVML_ERROR_UNINITIALIZED;
+    GIVE(count, device_count);
+}
+
+API nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+    CHECK(index < MAX_CARDS ? &devices[index] : NULL);
+    GIVE(device, &devices[index]);
+}
+
+API nvmlDeviceGetCount(unsigned *count) { return nvmlDeviceGetCount_v2(count); }
+API nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
+    return nvmlDeviceGetHandleByIndex_v2(index, device);
+}
+
+API nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+    for (int index = 0; uuid && index < device_count; index++)
+        if (strcmp(devices[index].card.uuid, uuid) == 0) return nvmlDeviceGetHandleByIndex_v2(index, device);
+    return openings ? NVML_ERROR_NOT_FOUND : NVML_ERROR_UNINITIALIZED;
+}
+
+API nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
+    CHECK(device);
+    GIVE(index, device - devices);
+}
+
+API nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
+    CHECK(device);
+    GIVE(minor, device->card.minor);
+}
+
+API nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
+    CHECK(device);
+    return give_text(device->card.uuid, uuid, length);
+}
+
+API nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
+    CHECK(device);
+    return give_text(device->card.name, name, length);
+}
+
+API nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+    CHECK(device);
+    nvmlPciInfo_t info = {.bus = (device->card.index + 1) & 0xff};
+    snprintf(info.busId, sizeof info.busId, "00000000:%02X:00.0", info.bus);
+    snprintf(info.busIdLegacy, sizeof info.busIdLegacy, "0000:%02X:00.0", info.bus);
+    GIVE(pci, info);
+}
+
+API nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+    CHECK(device);
+    if (major) *major = 8;
+    GIVE(minor, 0);
+}
+
+API nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
+    CHECK(device);
+    GIVE(mode, NVML_COMPUTEMODE_DEFAULT);
+}
+
+API nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+    CHECK(device);
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+API nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t one, nvmlDevice_t other, nvmlGpuTopologyLevel_t *level) {
+    CHECK(one);
+    CHECK(other);
+    GIVE(level, one->card.numa_node == other->card.numa_node ? NVML_TOPOLOGY_NODE : NVML_TOPOLOGY_SYSTEM);
+}
+
+API nvmlDeviceGetP2PStatus(nvmlDevice_t one, nvmlDevice_t other, nvmlGpuP2PCapsIndex_t kind,
+                           nvmlGpuP2PStatus_t *status) {
+    CHECK(one);
+    CHECK(other);
+    bool linked = one->card.nvlink_group && one->card.nvlink_group == other->card.nvlink_group;
+    GIVE(status, linked ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED);
+}

@@ -1,0 +1,111 @@
+/* What NVML says of memory and time in use. Utilisation is a mean over the last second. */
+#include "handles.h"
+
+#include <time.h>
+
+struct user {
+    unsigned pid, percent;
+    uint64_t memory;
+    int64_t busy;
+};
+
+static unsigned percent_of_last_second(const struct seat *seat) {
+    int64_t since = board->now - SECOND, done_then = 0;
+    for (uint64_t back = 1; back <= seat->run_count && back <= HISTORY; back++) {
+        const struct run *run = &seat->runs[(seat->run_count - back) % HISTORY];
+        if (run->time <= since) {
+            done_then = run->done > done_then ? run->done : done_then;
+            break;
+        }
+        done_then = run->done - (run->time - since);
+    }
+    return (seat->done - (done_then > 0 ? done_then : 0)) * 100 / SECOND;
+}
+
+static unsigned list_users(nvmlDevice_t device, struct user *users, int64_t *now) {
+    unsigned count = 0;
+    board_lock();
+    timelines_advance();
+    board_sweep();
+    for (struct seat *seat = board->seats; seat < board->seats + board->seat_count; seat++) {
+        int pid = seat->taken && seat->minor == device->card.minor ? seat_pid(seat) : -1;
+        if (pid >= 0) users[count++] = (struct user){pid, percent_of_last_second(seat), seat->memory, seat->busy};
+    }
+    if (now) *now = board->now;
+    board_unlock();
+    return count;
+}
+
+API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+    CHECK(device);
+    if (!memory) return NVML_ERROR_INVALID_ARGUMENT;
+    if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    board_lock();
+    board_sweep();
+    memory->used = board->timelines[device->card.minor].memory;
+    board_unlock();
+    memory->total = device->card.memory;
+    memory->reserved = device->card.reserved;
+    memory->free = memory->total - memory->reserved - memory->used;
+    return NVML_SUCCESS;
+}
+
+API nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+    nvmlMemory_v2_t full = {.version = nvmlMemory_v2};
+    nvmlReturn_t result = nvmlDeviceGetMemoryInfo_v2(device, &full);
+    if (result != NVML_SUCCESS) return result;
+    GIVE(memory, ((nvmlMemory_t){.total = full.total, .free = full.free, .used = full.used + full.reserved}));
+}
+
+API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
+    CHECK(device);
+    struct user users[MAX_SEATS];
+    unsigned count = list_users(device, users, NULL), percent = 0;
+    for (unsigned index = 0; index < count; index++) percent += users[index].percent;
+    GIVE(rates, ((nvmlUtilization_t){.gpu = percent}));
+}
+
+#define LIST_USERS(device, count, out, entry)                            \
+    CHECK(device);                                                       \
+    if (!count) return NVML_ERROR_INVALID_ARGUMENT;                      \
+    struct user users[MAX_SEATS];                                        \
+    unsigned room = out ? *count : 0;                                    \
+    *count = list_users(device, users, NULL);                            \
+    if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;              \
+    for (struct user *user = users; user < users + *count; user++) out[user - users] = entry; \
+    return NVML_SUCCESS
+
+API nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_v1_t *infos) {
+    LIST_USERS(device, count, infos, ((nvmlProcessInfo_v1_t){user->pid, user->memory}));
+}
+
+API nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
+    LIST_USERS(device, count, infos, ((nvmlProcessInfo_t){user->pid, user->memory, ~0u, ~0u}));
+}
+
+API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
+    return nvmlDeviceGetComputeRunningProcesses_v2(device, count, infos);
+}
+
+API nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
+    CHECK(device);
+    GIVE(count, 0);
+}
+
+API nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
+                                    unsigned *count, unsigned long long last_seen) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    unsigned long long stamp = now.tv_sec * 1000000ull + now.tv_nsec / 1000;
+    LIST_USERS(device, count, samples, ((nvmlProcessUtilizationSample_t){user->pid, stamp, user->percent, 0, 0, 0}));
+}
+
+/* Not NVIDIA's: the card's own clock, and how much of it a process has had, for measurements. */
+API simgpuProcessTime(nvmlDevice_t device, unsigned pid, int64_t *busy, int64_t *now) {
+    CHECK(device);
+    struct user users[MAX_SEATS];
+    unsigned count = list_users(device, users, now);
+    for (unsigned index = 0; index < count; index++)
+        if (users[index].pid == pid) GIVE(busy, users[index].busy);
+    return NVML_ERROR_NOT_FOUND;
+}
