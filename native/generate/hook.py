@@ -1,0 +1,67 @@
+"""The hook's exported wrappers, from its table of entry points."""
+
+from typing import NamedTuple
+
+from .headers import Abi, version_script
+
+KINDS = ("allocating", "releasing", "submitting", "reporting", "harmless")
+HANDWRITTEN_EXPORTS = ("dlsym", "nvmlDeviceGetMemoryInfo", "nvmlDeviceGetMemoryInfo_v2")
+
+
+class Treatment(NamedTuple):
+    kind: str
+    has_handler: bool
+
+
+def read_table(text: str) -> dict[str, Treatment]:
+    table: dict[str, Treatment] = {}
+    kind = ""
+    for word in (word for line in text.splitlines() for word in line.partition("#")[0].split()):
+        name = word.removesuffix("*")
+        if word.startswith("["):
+            kind = word.strip("[]")
+        elif kind not in KINDS or name in table:
+            raise ValueError(f"{name} must be listed once, under one of {', '.join(KINDS)}")
+        else:
+            table[name] = Treatment(kind, word != name or kind not in ("submitting", "harmless"))
+    return table
+
+
+def generate(abis: list[Abi], table: dict[str, Treatment]) -> dict[str, str]:
+    if missing := sorted({abi.base for abi in abis} - table.keys()):
+        raise ValueError(f"classify these in entry_points.txt: {' '.join(missing)}")
+    wrapped = [abi for abi in abis if table[abi.base].kind != "harmless"]
+    handled = [abi for abi in wrapped if table[abi.base].has_handler and not abi.suffix]
+    handlers = [f"CUresult on_{abi.export}({abi.pointer_type} real, {abi.signature});" for abi in handled]
+    lines = ['#include "gate.h"', '#include "lookup.h"']
+    lines += [_wrapper(index, abi, table[abi.base]) for index, abi in enumerate(wrapped)]
+    lines += ["struct entry entries[] = {"]
+    lines += [
+        f'{{"{abi.export}", "{abi.base}", {abi.version}, {int(bool(abi.suffix))}, {abi.export}, NULL}},'
+        for abi in wrapped
+    ]
+    lines += ["{0}};"]
+    return {
+        "handlers.h": "\n".join(["#pragma once", *handlers, ""]),
+        "wrappers.c": "\n".join([*lines, ""]),
+        "exports.map": version_script([*(abi.export for abi in wrapped), *HANDWRITTEN_EXPORTS]),
+    }
+
+
+def _wrapper(index: int, abi: Abi, treatment: Treatment) -> str:
+    if treatment.has_handler:
+        body = f"return on_{abi.legacy_export}(real, {abi.arguments()});"
+    else:
+        stream = "config ? config->hStream : NULL" if abi.base == "cuLaunchKernelEx" else abi.stream or "NULL"
+        body = (
+            f"struct gpu *gpu = gate_enter({stream}, {int(bool(abi.suffix))});\n"
+            f"  CUresult result = real({', '.join(abi.names)});\n"
+            "  gate_leave(gpu);\n  return result;"
+        )
+    return (
+        f"CUresult {abi.export}({abi.signature}) {{\n"
+        f"  {abi.pointer_type} real = entry_target(&entries[{index}]);\n"
+        "  if (!real) return CUDA_ERROR_NOT_SUPPORTED;\n"
+        f"  if (!share_applies()) return real({', '.join(abi.names)});\n"
+        f"  {body}\n}}"
+    )

@@ -36,7 +36,7 @@ class Surveyor:
                 inventory,
                 sum(not _answers(index) for index in range(pynvml.nvmlDeviceGetCount())),
                 _facts(inventory.gpus[0].index) if inventory.gpus else None,
-                {gpu.uuid: _process_memory(gpu.index) for gpu in inventory.gpus},
+                {gpu.uuid: process_memory(gpu.index) for gpu in inventory.gpus},
             )
         except Refusal:
             self._close()
@@ -66,7 +66,7 @@ def _facts(index: int) -> CardFacts:
     return CardFacts(pynvml.nvmlDeviceGetMemoryInfo(handle).total >> 20, (major, minor))
 
 
-def _process_memory(index: int) -> dict[int, int]:
+def process_memory(index: int) -> dict[int, int]:
     used: dict[int, int] = {}
     for query in (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses):
         with contextlib.suppress(pynvml.NVMLError):  # old drivers and some cards list no processes

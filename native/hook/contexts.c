@@ -1,0 +1,180 @@
+/* Contexts: what they cost, and what goes with them. A new one is charged an estimate, which NVML's figure for the
+ * process corrects, together with whatever else the driver took without a call that we see. */
+#include "gate.h"
+#include "memory.h"
+
+#define CONTEXT_ESTIMATE (256 * MIB)
+
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; /* over making and ending contexts */
+static struct account {
+    CUcontext primary;
+    int contexts;
+    int64_t overhead;
+    uint64_t changes_seen;
+} accounts[MAX_GPUS];
+
+struct gpu *gpu_of_current_context(CUcontext *context) {
+    CUdevice device;
+    if (DRIVER(cuCtxGetCurrent, context) != CUDA_SUCCESS || !*context) return NULL;
+    if (gpu_count == 1) return gpus;
+    return DRIVER(cuCtxGetDevice, &device) == CUDA_SUCCESS ? gpu_of_device(device) : NULL;
+}
+
+struct gpu *gpu_of_stream(CUstream stream) {
+    CUcontext context;
+    if (stream <= CU_STREAM_PER_THREAD) return gpu_of_current_context(&context);
+    if (DRIVER(cuStreamGetCtx, stream, &context) != CUDA_SUCCESS) return NULL;
+    struct gpu *gpu = gpu_watching(context);
+    if (gpu || DRIVER(cuCtxPushCurrent_v2, context) != CUDA_SUCCESS) return gpu;
+    gpu = gpu_of_current_context(&context); /* a green context */
+    DRIVER(cuCtxPopCurrent_v2, &context);
+    return gpu;
+}
+
+static CUresult require_gpu(CUdevice device, struct gpu **gpu) {
+    CUuuid uuid;
+    if ((*gpu = gpu_of_device(device))) return CUDA_SUCCESS;
+    CUresult result = DRIVER(cuDeviceGetUuid, &uuid, device);
+    if (result != CUDA_SUCCESS) return result;
+    if (gpu_count) complain("device %d is not part of this share; leave CUDA_VISIBLE_DEVICES as it was", device);
+    return CUDA_ERROR_NOT_PERMITTED;
+}
+
+CUresult gpu_of_location(CUmemLocation location, struct gpu **gpu) {
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN) return require_gpu(location.localized.deviceId, gpu);
+    return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? require_gpu(location.id, gpu) : CUDA_SUCCESS;
+}
+
+static int64_t estimate(struct gpu *gpu) { return least(CONTEXT_ESTIMATE, gpu->memory); }
+
+static CUresult before_creation(CUdevice device, struct gpu **gpu) {
+    CUresult result = require_gpu(device, gpu);
+    if (result != CUDA_SUCCESS) return result;
+    if (!memory_reserve(*gpu, estimate(*gpu))) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!gate_start(*gpu)) return ledger_adjust(*gpu, -estimate(*gpu)), CUDA_ERROR_OPERATING_SYSTEM;
+    return CUDA_SUCCESS;
+}
+
+static CUresult after_creation(CUresult result, struct gpu *gpu, CUcontext *context) {
+    if (result != CUDA_SUCCESS) return ledger_adjust(gpu, -estimate(gpu)), result;
+    accounts[gpu->index].contexts++;
+    accounts[gpu->index].overhead += estimate(gpu);
+    watch_context(gpu, *context);
+    return result;
+}
+
+static void after_destruction(struct gpu *gpu, CUcontext context) {
+    struct account *account = &accounts[gpu->index];
+    int64_t part = account->overhead / account->contexts--;
+    account->overhead -= part;
+    ledger_adjust(gpu, -part);
+    blocks_drop_owned(context, memory_refund);
+    forget_context(gpu, context);
+}
+
+#define CREATE(call)                                   \
+    HOLD(&lock);                                       \
+    struct gpu *gpu;                                   \
+    CUresult result = before_creation(device, &gpu);   \
+    return result == CUDA_SUCCESS ? after_creation(call, gpu, context) : result
+
+CUresult on_cuCtxCreate(PFN_cuCtxCreate_v2000 real, CUcontext *context, unsigned flags, CUdevice device) {
+    CREATE(real(context, flags, device));
+}
+
+CUresult on_cuCtxCreate_v2(PFN_cuCtxCreate_v3020 real, CUcontext *context, unsigned flags, CUdevice device) {
+    CREATE(real(context, flags, device));
+}
+
+CUresult on_cuCtxCreate_v3(PFN_cuCtxCreate_v11040 real, CUcontext *context, CUexecAffinityParam *affinity, int count,
+                           unsigned flags, CUdevice device) {
+    CREATE(real(context, affinity, count, flags, device));
+}
+
+CUresult on_cuCtxCreate_v4(PFN_cuCtxCreate_v12050 real, CUcontext *context, CUctxCreateParams *how, unsigned flags,
+                           CUdevice device) {
+    CREATE(real(context, how, flags, device));
+}
+
+CUresult on_cuCtxDestroy_v2(PFN_cuCtxDestroy_v4000 real, CUcontext context) {
+    HOLD(&lock);
+    struct gpu *gpu = gpu_watching(context);
+    if (!gpu) return real(context);
+    pause_watching(gpu);
+    CUresult result = real(context);
+    if (result == CUDA_SUCCESS) after_destruction(gpu, context);
+    resume_watching(gpu);
+    return result;
+}
+
+CUresult on_cuCtxDestroy(PFN_cuCtxDestroy_v2000 real, CUcontext context) { return on_cuCtxDestroy_v2(real, context); }
+
+CUresult on_cuDevicePrimaryCtxRetain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *context, CUdevice device) {
+    HOLD(&lock);
+    struct gpu *gpu = gpu_of_device(device);
+    if (gpu && accounts[gpu->index].primary) return real(context, device);
+    CUresult result = before_creation(device, &gpu);
+    if (result == CUDA_SUCCESS) result = after_creation(real(context, device), gpu, context);
+    if (result == CUDA_SUCCESS) accounts[gpu->index].primary = *context;
+    return result;
+}
+
+static CUresult end_primary(CUresult (*real)(CUdevice), CUdevice device) {
+    HOLD(&lock);
+    struct gpu *gpu = gpu_of_device(device);
+    struct account *account = gpu ? &accounts[gpu->index] : NULL;
+    if (!gpu || !account->primary) return real(device);
+    unsigned flags;
+    int active = 1;
+    pause_watching(gpu);
+    CUresult result = real(device);
+    DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &active);
+    if (!active) {
+        after_destruction(gpu, account->primary);
+        account->primary = NULL;
+    }
+    resume_watching(gpu);
+    return result;
+}
+
+#define END_PRIMARY(export, type) \
+    CUresult on_##export(type real, CUdevice device) { return end_primary(real, device); }
+
+END_PRIMARY(cuDevicePrimaryCtxRelease, PFN_cuDevicePrimaryCtxRelease_v7000)
+END_PRIMARY(cuDevicePrimaryCtxRelease_v2, PFN_cuDevicePrimaryCtxRelease_v11000)
+END_PRIMARY(cuDevicePrimaryCtxReset, PFN_cuDevicePrimaryCtxReset_v7000)
+END_PRIMARY(cuDevicePrimaryCtxReset_v2, PFN_cuDevicePrimaryCtxReset_v11000)
+
+/* A green context retains the primary one inside the driver, where we would not see it. */
+CUresult on_cuGreenCtxCreate(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *green, CUdevResourceDesc resources,
+                             CUdevice device, unsigned flags) {
+    CUcontext primary;
+    CUresult result = cuDevicePrimaryCtxRetain(&primary, device);
+    if (result != CUDA_SUCCESS) return result;
+    result = real(green, resources, device, flags);
+    if (result != CUDA_SUCCESS) return cuDevicePrimaryCtxRelease_v2(device), result;
+    blocks_put((struct block){(uintptr_t)*green, 0, NULL, GREEN_CONTEXT, gpu_of_device(device)->index});
+    return result;
+}
+
+CUresult on_cuGreenCtxDestroy(PFN_cuGreenCtxDestroy_v12040 real, CUgreenCtx green) {
+    struct block block;
+    bool known = blocks_take(GREEN_CONTEXT, (uintptr_t)green, &block);
+    CUresult result = real(green);
+    if (known) cuDevicePrimaryCtxRelease_v2(device_of(&gpus[block.gpu]));
+    return result;
+}
+
+/* The figure is some way old, so it counts only if nothing has changed since the one before it. */
+void overhead_correct(struct gpu *gpu, int64_t observed) {
+    if (pthread_mutex_trylock(&lock) != 0) return;
+    struct account *account = &accounts[gpu->index];
+    int64_t error = most(observed - ledger_own(gpu), -account->overhead);
+    /* NVML may leave managed memory out. */
+    if (account->contexts && ledger_changes(gpu) == account->changes_seen && (error > 0 || !has_managed_memory(gpu))) {
+        account->overhead += error;
+        ledger_adjust(gpu, error);
+    }
+    account->changes_seen = ledger_changes(gpu);
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,73 @@
+/* The launch gate of each GPU. A launch takes a ticket; with none left, it waits.
+ *
+ * Two threads keep each gate. The courier talks to the arbiter, which opens and closes it. The watcher follows
+ * the work on the device, and issues tickets so that only a few milliseconds of it are ever queued. */
+#pragma once
+#include "hook.h"
+
+enum mode { CLOSED, OPEN, ALONE }; /* ALONE: no ceiling and no rival, so a long queue harms no one */
+
+struct gate {
+    _Atomic int64_t tickets;
+    _Atomic uint64_t returned; /* launches that the driver has accepted */
+
+    pthread_mutex_t lock; /* over the rest */
+    pthread_cond_t changed;
+    enum mode mode;
+    bool started, starved;
+    int waiters, socket, reported;
+    int64_t issued, window;
+    uint64_t entered_before_issue;
+    uint64_t horizon;  /* tickets reach one window past this launch */
+    uint64_t finished; /* launches that the device has completed */
+    int64_t idle_since;
+    int64_t relief_at, relief_tickets; /* for work that cannot end without a later launch; 0 if none is awaited */
+} __attribute__((aligned(64)));
+
+extern struct gate gates[MAX_GPUS];
+extern _Atomic int captures_under_way;
+
+struct gpu *gate_enter_slowly(CUstream stream, bool per_thread);
+
+/* Gives what gate_leave needs. A per-thread form's stream 0 is the thread's own. */
+static inline struct gpu *gate_enter(CUstream stream, bool per_thread) {
+    if (gpu_count == 1 && !captures_under_way && atomic_fetch_sub(&gates[0].tickets, 1) > 0) return gpus;
+    return gate_enter_slowly(stream, per_thread);
+}
+
+static inline void gate_leave(struct gpu *gpu) {
+    if (gpu) atomic_fetch_add_explicit(&gates[gpu - gpus].returned, 1, memory_order_release);
+}
+
+bool gate_start(struct gpu *gpu);
+int64_t monotonic_ns(void);
+
+/* These need the gate's lock. */
+uint64_t gate_entered(struct gate *gate);
+void gate_refill(struct gate *gate);
+void gate_set_mode(struct gate *gate, enum mode mode);
+void gate_wait(struct gate *gate, int64_t until);
+void courier_report(struct gate *gate, bool even_if_unchanged);
+
+void *courier_run(void *gpu);
+void *watcher_run(void *gpu);
+bool can_mark_without_waiting(void);
+
+void watch_context(struct gpu *gpu, CUcontext context);
+struct gpu *gpu_watching(CUcontext context);
+/* Keeps our threads out of the driver, as while a context is destroyed. */
+void pause_watching(struct gpu *gpu);
+void resume_watching(struct gpu *gpu);
+void forget_context(struct gpu *gpu, CUcontext context);
+/* Waits until the device has done all that the driver has accepted. False if a capture forbids asking. */
+bool await_device(struct gpu *gpu);
+void stop_using_driver(void);
+extern _Atomic bool exiting;
+
+extern pthread_rwlock_t capture_lock; /* read: a call that would invalidate a capture; write: beginning one */
+bool is_capturing(CUstream stream);
+void relax_own_thread(void);
+CUstreamCaptureMode relax_capture_mode(void);
+void restore_capture_mode(CUstreamCaptureMode *mode);
+#define RELAXED_FOR_CAPTURE \
+    __attribute__((cleanup(restore_capture_mode), unused)) CUstreamCaptureMode relaxed = relax_capture_mode()

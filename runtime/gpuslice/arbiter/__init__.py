@@ -1,0 +1,1 @@
+"""The arbiter: hands out each GPU's time to the shares of a host."""

@@ -1,0 +1,98 @@
+"""The shares of a host and the cards that they name, kept in step with the share directories."""
+
+import asyncio
+import functools
+import logging
+import sys
+from pathlib import Path
+
+from gpuslice.arbiter import protocol
+from gpuslice.arbiter.card import Card
+from gpuslice.arbiter.door import Door
+from gpuslice.core.limits import ShareLimits
+from gpuslice.host import shares
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.05
+_REREAD_SECONDS = 1
+_SAMPLER_PAUSE_SECONDS = 2
+
+
+class House:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._cards: dict[str, Card] = {}
+        self._doors: dict[str, Door] = {}
+        self._faults: dict[str, str] = {}
+        self.shares: dict[str, ShareLimits] = {}
+
+    async def follow_shares(self) -> None:
+        loop, directory = asyncio.get_running_loop(), shares.shares_directory(self._root)
+        directory.mkdir(exist_ok=True)
+        seen, read_at = 0, 0.0
+        while True:
+            changed = directory.stat().st_mtime_ns
+            if changed != seen or loop.time() - read_at > _REREAD_SECONDS:
+                seen, read_at = changed, loop.time()
+                self._adopt(self._read_shares())
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def relay_memory_use(self) -> None:
+        """NVML can block for seconds, so another process asks it."""
+        while True:
+            if not any(card.processes for card in self._cards.values()):
+                await asyncio.sleep(_LOOK_SECONDS * 4)
+                continue
+            sampler = await asyncio.create_subprocess_exec(
+                sys.executable, "-I", "-m", "gpuslice.gpu.sampler", stdout=asyncio.subprocess.PIPE
+            )
+            try:
+                while self._cards and sampler.stdout and (line := await sampler.stdout.readline()):
+                    self._relay(*line.decode().split())
+            finally:
+                if sampler.returncode is None:
+                    sampler.kill()
+                await sampler.wait()
+            await asyncio.sleep(_SAMPLER_PAUSE_SECONDS)
+
+    def _relay(self, uuid: str, pid: str, memory_bytes: str) -> None:
+        for process in self._cards[uuid].processes if uuid in self._cards else ():
+            if process.pid == int(pid):
+                process.send(protocol.usage(int(memory_bytes)))
+
+    def _read_shares(self) -> dict[str, ShareLimits]:
+        found, faults = {}, {}
+        for name in shares.list_shares(self._root):
+            directory = shares.share_directory(self._root, name)
+            try:
+                found[name] = shares.read_limits(directory)
+                # A share that was removed and made again has lost its socket.
+                if name in self._doors and not (directory / shares.SOCKET_FILE).exists():
+                    self._doors.pop(name).close()
+                if name not in self._doors:
+                    self._doors[name] = Door(directory, functools.partial(self._card_at, name))
+            except (OSError, ValueError) as error:
+                faults[name] = str(error)
+                if name in self.shares:
+                    found[name] = self.shares[name]
+                if faults[name] != self._faults.get(name) and directory.exists():
+                    log.warning("cannot serve share %s afresh: %s", name, error)
+        self._faults = faults
+        return found
+
+    def _adopt(self, found: dict[str, ShareLimits]) -> None:
+        for name in self._doors.keys() - found.keys():
+            self._doors.pop(name).close()
+        if found == self.shares:
+            return
+        self.shares = found
+        named = {gpu.uuid for share in found.values() for gpu in share.gpus}
+        for uuid in named | self._cards.keys():
+            tenants = {name: gpu for name, share in found.items() for gpu in share.gpus if gpu.uuid == uuid}
+            self._cards.setdefault(uuid, Card()).set_shares(tenants)
+        self._cards = {uuid: self._cards[uuid] for uuid in named}
+
+    def _card_at(self, share: str, place: int) -> Card | None:
+        gpus = self.shares[share].gpus
+        return self._cards[gpus[place].uuid] if place < len(gpus) else None

@@ -1,0 +1,48 @@
+"""The messages between the hook and the arbiter; native/hook/courier.c is the other end.
+
+Each is 16 bytes on a sequenced-packet socket: version, kind, the GPU's place in the share's limits file, a
+value, four unused bytes and a 64-bit figure. A process has one connection for each GPU, and its share is
+known from the socket that it used. Both ends send their whole state, so repeating a message is harmless.
+"""
+
+import enum
+import struct
+from typing import NamedTuple
+
+VERSION = 1
+_MESSAGE = struct.Struct("=BBBB4xQ")
+SIZE = _MESSAGE.size
+_REPORT, _ORDER, _USAGE = 1, 2, 3
+_WANTS, _BUSY, _PING = 1, 2, 4
+
+
+class Mode(enum.IntEnum):
+    CLOSED = 0
+    OPEN = 1
+    ALONE = 2  # open, with no ceiling and no rival
+
+
+class Report(NamedTuple):
+    gpu: int
+    wants: bool  # it is launching, or waiting to
+    busy: bool  # it has work on the card
+    ping: bool  # it asks for its order again, to know that the arbiter lives
+
+
+def parse_report(data: bytes) -> Report:
+    """Raise ValueError for anything but a report. Flags that a later hook may add are ignored."""
+    if len(data) != SIZE:
+        raise ValueError(f"a message has {SIZE} bytes, not {len(data)}")
+    version, kind, gpu, flags, _ = _MESSAGE.unpack(data)
+    if (version, kind) != (VERSION, _REPORT):
+        raise ValueError(f"a message of version {version} and kind {kind} is no report")
+    return Report(gpu, bool(flags & _WANTS), bool(flags & _BUSY), bool(flags & _PING))
+
+
+def order(mode: Mode, answers_ping: bool = False) -> bytes:
+    return _MESSAGE.pack(VERSION, _ORDER, 0, mode, answers_ping)
+
+
+def usage(memory_bytes: int) -> bytes:
+    """What NVML says that the process has on the GPU."""
+    return _MESSAGE.pack(VERSION, _USAGE, 0, 0, memory_bytes)

@@ -1,0 +1,70 @@
+"""The locks of `gpuslice run`. A run's share lasts while any of its processes lives."""
+
+import fcntl
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuslice.host import shares
+
+ADMISSION_LOCK = "admission.lock"
+ARBITER_LOCK = "arbiter.lock"
+ALIVE_LOCK = "alive.lock"
+
+
+@dataclass(frozen=True)
+class Lock:
+    """Held until it is released or the process ends."""
+
+    descriptor: int
+
+    def release(self) -> None:
+        os.close(self.descriptor)
+
+
+def lock(path: Path, flags: int = fcntl.LOCK_EX) -> Lock:
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+    try:
+        fcntl.flock(descriptor, flags)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return Lock(descriptor)
+
+
+def try_lock(path: Path) -> Lock | None:
+    try:
+        return lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError):
+        return None
+
+
+def is_held(path: Path) -> bool:
+    free = try_lock(path)
+    if free:
+        free.release()
+    return free is None
+
+
+def sweep(root: Path) -> list[str]:
+    """Remove the shares of runs that have ended, and give the rest. Needs the admission lock."""
+    live = []
+    for name in shares.list_shares(root):
+        directory = shares.share_directory(root, name)
+        if is_held(directory / ALIVE_LOCK) or _uses_a_gpu(directory / shares.LEDGER_FILE):
+            live.append(name)
+        else:
+            shares.remove_share(root, name)
+    return live
+
+
+def _uses_a_gpu(ledger: Path) -> bool:
+    """A worker may have closed what it inherited, but the hook locks its entry in the ledger."""
+    try:
+        with ledger.open("r+b") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""The program that the installer runs in a share, to prove that a node works."""
