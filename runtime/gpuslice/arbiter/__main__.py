@@ -39,9 +39,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m gpuslice.arbiter", description=__doc__)
     parser.add_argument("--root", type=Path, default=Path("/run/gpuslice"), help="where shares/ is")
     parser.add_argument("--exit-when-idle", type=float, metavar="SECONDS", help="serve `gpuslice run`")
+    parser.add_argument("--lock-descriptor", type=int, help="the root's lock, if the caller has taken it")
     arguments = parser.parse_args()
     configure_logging()
     arguments.root.mkdir(parents=True, exist_ok=True)
-    if not runs.try_lock(arguments.root / runs.ARBITER_LOCK):
+    if arguments.lock_descriptor is None and not runs.try_lock(arguments.root / runs.ARBITER_LOCK):
         sys.exit(f"gpuslice: an arbiter already serves {arguments.root}")
     run_service(main(arguments.root, arguments.exit_when_idle))

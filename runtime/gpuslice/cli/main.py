@@ -30,6 +30,29 @@ def check(
     raise typer.Exit(check_files(files, Settings(gpushare_unit), as_json=output == "json"))
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    milligpu: Annotated[str, typer.Option(metavar="R", help="Guaranteed thousandths of a GPU's time.")] = "0",
+    limit: Annotated[str, typer.Option(metavar="L", help="The ceiling on each GPU, in thousandths.")] = "1000",
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Such as 2Gi. Default: the same fraction of the card.")
+    ] = None,
+    gpus: Annotated[
+        str | None, typer.Option(metavar="N", help="Distinct GPUs; time and memory are split evenly.")
+    ] = None,
+    gpu: Annotated[
+        list[str] | None, typer.Option(metavar="INDEX|UUID", help="The card to use; may be repeated.")
+    ] = None,
+    simulate: Annotated[bool, typer.Option("--simulate", help="Use two simulated 16 GiB GPUs.")] = False,
+) -> None:
+    """Run a command under a share of this machine's GPUs. Runs with one GPUSLICE_STATE_DIR share them."""
+    from gpuslice.cli.run import run_under_share
+    from gpuslice.core.workstation import Flags
+
+    run_under_share(command, Flags(milligpu, limit, memory, gpus, tuple(gpu or ())), simulate)
+
+
 def main() -> None:
     try:
         app()

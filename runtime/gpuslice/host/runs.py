@@ -51,11 +51,32 @@ def sweep(root: Path) -> list[str]:
     live = []
     for name in shares.list_shares(root):
         directory = shares.share_directory(root, name)
-        if is_held(directory / ALIVE_LOCK) or _uses_a_gpu(directory / shares.LEDGER_FILE):
+        if _is_alive(directory / ALIVE_LOCK) or _uses_a_gpu(directory / shares.LEDGER_FILE):
             live.append(name)
         else:
             shares.remove_share(root, name)
     return live
+
+
+def keep_alive(share: Path) -> None:
+    """Tie the share to this process, and to all that inherit its descriptors."""
+    (share / ALIVE_LOCK).write_text(f"{os.getpid()} {_start_time(os.getpid())}")
+    os.set_inheritable(lock(share / ALIVE_LOCK).descriptor, True)
+
+
+def _is_alive(path: Path) -> bool:
+    if not path.exists():
+        return False
+    pid, _, started = path.read_text().partition(" ")
+    return is_held(path) or (pid.isdigit() and _start_time(int(pid)) == started)
+
+
+def _start_time(pid: int) -> str | None:
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except OSError:
+        return None
+    return None if fields[0] == "Z" else fields[19]
 
 
 def _uses_a_gpu(ledger: Path) -> bool:

@@ -4,7 +4,6 @@ A directory appears and disappears whole. Its ledger belongs to the tenant's pro
 the host reads it, and it is never replaced, since running containers have it mounted.
 """
 
-import logging
 import re
 import shutil
 import tempfile
@@ -19,7 +18,6 @@ SOCKET_FILE = "arbiter.sock"
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,47}")
 
-log = logging.getLogger(__name__)
 
 
 def shares_directory(root: Path) -> Path:
@@ -74,19 +72,6 @@ def list_shares(root: Path) -> list[str]:
 def read_limits(directory: Path) -> ShareLimits:
     with (directory / LIMITS_FILE).open("rb") as file:
         return parse_limits(file.read(MAX_FILE_BYTES + 1))
-
-
-def read_shares(root: Path) -> dict[str, ShareLimits]:
-    """Every readable share. A damaged one is logged and left out, so that it harms no other."""
-    shares = {}
-    for name in list_shares(root):
-        try:
-            shares[name] = read_limits(share_directory(root, name))
-        except FileNotFoundError:
-            continue
-        except (OSError, ValueError) as error:
-            log.warning("ignoring share %s: %s", name, error)
-    return shares
 
 
 def _fill(directory: Path, limits: ShareLimits) -> None:

@@ -1,6 +1,6 @@
 """gpuslice's own form: three resources on a container, and annotations on the pod."""
 
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import msgspec
 
@@ -41,6 +41,16 @@ _LISTS = {
 }
 
 
+class Wording(NamedTuple):
+    """What messages call a share's figures."""
+
+    time: str
+    memory: str
+    limit: str
+    gpus: str
+    memory_key: str
+
+
 def read(pod: Pod, _: Settings) -> Reading:
     annotations, reading = pod.metadata.annotations, Reading()
     limit = parse_milligpu(LIMIT, annotations[LIMIT], lowest=1) if given(annotations, LIMIT) else FULL
@@ -78,29 +88,32 @@ def _share(container: Container, limit: int, stages: Stages) -> Share | None:
         if milligpu or memory:
             raise Refusal(f"{container.field(names.GPUS)} is 0, yet it asks for a share; write 1 or more")
         return None
+    wording = Wording(time_field, memory_field, LIMIT, names.GPUS, names.MEMORY)
+    share = checked_share((container.name,), gpus, milligpu, limit, memory, wording)
+    return msgspec.structs.replace(share, stages=stages)
+
+
+def checked_share(
+    containers: tuple[str, ...], gpus: int, milligpu: int, limit: int, memory: int, wording: Wording
+) -> Share:
+    """Time and memory are totals, split evenly and rounded down; the limit is for each GPU."""
     if milligpu > FULL * gpus:
         needed = -(-milligpu // FULL)
         raise Refusal(
-            f"{time_field} is {milligpu}, but a GPU has {FULL}; lower it, or set {names.GPUS} to {needed}"
+            f"{wording.time} is {milligpu}, but a GPU has {FULL}; lower it, or set {wording.gpus} to {needed}"
         )
     if milligpu // gpus > limit:
         raise Refusal(
-            f"{time_field} is {milligpu // gpus} on each GPU, which is above {LIMIT} ({limit}); "
+            f"{wording.time} is {milligpu // gpus} on each GPU, which is above {wording.limit} ({limit}); "
             "lower the request or raise the limit"
         )
     if 0 < memory // gpus < SMALLEST_MEMORY:
         raise Refusal(
-            f"{memory_field} is a total, and leaves {format_memory(memory // gpus)} on each of {gpus} GPUs, "
+            f"{wording.memory} is a total, and leaves {format_memory(memory // gpus)} on each of {gpus} GPUs, "
             f"too small for a CUDA context; write {format_memory(SMALLEST_MEMORY * gpus)} or more"
         )
     if milligpu // gpus == 0 and memory == 0:
-        raise Refusal(f"with no {time_field}, the memory has no default; add {names.MEMORY}, such as 4Gi")
-    share = split_totals((container.name,), gpus, milligpu, limit, memory)
-    return msgspec.structs.replace(share, stages=stages)
-
-
-def split_totals(containers: tuple[str, ...], gpus: int, milligpu: int, limit: int, memory: int) -> Share:
-    """Time and memory are totals, split evenly and rounded down; the limit is for each GPU."""
+        raise Refusal(f"with no {wording.time}, the memory has no default; add {wording.memory_key}, such as 4Gi")
     return Share(containers, gpus, milligpu // gpus, limit, memory // gpus or None)
 
 
