@@ -9,6 +9,7 @@ from ..module_utils.packages import plain_address
 from ..plugin_utils.host_checks import Facts
 from ..plugin_utils.version_sets import numbers
 
+IMAGE_LABEL = "gpuslice.io/image"
 OWN_SOURCE = "/etc/apt/sources.list.d/gpuslice-nvidia-container-toolkit.list"
 OWN_KEY = "/usr/share/keyrings/gpuslice-nvidia-container-toolkit.asc"
 
@@ -34,27 +35,30 @@ def package_plan(packages: Facts, version_set: Facts, repository_url: str) -> Fa
     }
 
 
-def template_inputs(cluster: Facts, image: Facts, nodes: list[str], scheduler_image: str) -> Facts:
-    """Nodes outside a --limit may hold the image too; their annotation says so."""
+def template_inputs(cluster: Facts, image: Facts, scheduler_image: str) -> Facts:
+    """An imported image is only on the nodes that carry its tag as a label."""
     version = numbers(cluster["version"])
-    holders = {name for name, node in cluster["nodes"].items() if node["image"] == image["name"]}
     return {
         "image": image["name"],
         "scheduler_image": scheduler_image
         or f"registry.k8s.io/kube-scheduler:v{'.'.join(map(str, version))}",
         "image_pull_policy": "IfNotPresent",
         "kubernetes_minor": version[1],
-        "nodes": sorted(holders | set(nodes)) if "archive" in image else [],
+        "node_selector": {IMAGE_LABEL: _tag(image["name"])} if "archive" in image else {},
     }
 
 
 def node_patches(names: list[str], cluster: Facts, image: str) -> list[Facts]:
-    marks = {"labels": {"gpuslice.io/enabled": "true"}, "annotations": {"gpuslice.io/image": image}}
+    marks = {"labels": {"gpuslice.io/enabled": "true", IMAGE_LABEL: _tag(image)}}
     return [
         {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, **marks}}
         for name in names
-        if not cluster["nodes"][name]["enabled"] or cluster["nodes"][name]["image"] != image
+        if not cluster["nodes"][name]["enabled"] or cluster["nodes"][name]["image"] != _tag(image)
     ]
+
+
+def _tag(image: str) -> str:
+    return image.rpartition(":")[2]
 
 
 def failing_open(manifests: list[Facts]) -> list[Facts]:

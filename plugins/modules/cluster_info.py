@@ -59,7 +59,7 @@ def _describe(node: Resource) -> dict[str, Any]:
         "boot_id": status.get("nodeInfo", {}).get("bootID", ""),
         "ready": any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", [])),
         "enabled": metadata.get("labels", {}).get("gpuslice.io/enabled") == "true",
-        "image": metadata.get("annotations", {}).get("gpuslice.io/image", ""),
+        "image": metadata.get("labels", {}).get("gpuslice.io/image", ""),
         "rivals": {},
         "foreign_gpu_pods": [],
     }

@@ -1,7 +1,7 @@
 ---
 - name: Apply the namespace, the SharePod type and the permissions
   kubernetes.core.k8s:
-    template: base.yml.j2
+    definition: "{{ lookup('ansible.builtin.template', 'base.yml.j2') }}"
 
 - name: Create the webhook's certificate authority
   gpuslice.cluster.webhook_authority:
@@ -9,7 +9,7 @@
 
 - name: Apply the manager and the scheduler
   kubernetes.core.k8s:
-    template: workloads.yml.j2
+    definition: "{{ lookup('ansible.builtin.template', 'workloads.yml.j2') }}"
 
 - name: Wait for the manager and the scheduler
   when: not ansible_check_mode

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: demo demo-down quick test test-all lint bench packages
+.NOTPARALLEL:
+
+demo: packages .venv/installed
+	$(BIN)/python -m tests.lab demo
+
+demo-down: .venv/installed
+	$(BIN)/python -m tests.lab down
+
+quick: .venv/installed
+	$(BIN)/ruff check .
+	$(PYTEST) -q -m "not slow and not soak"
+
+test: packages lint
+	$(PYTEST) -m "not soak" --durations=15
+
+test-all: test
+	$(PYTEST) -m soak --durations=15
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/ansible-lint -q </dev/null
+
+bench: .venv/installed
+	for name in $(basename $(notdir $(wildcard benchmarks/[a-z]*.py))); do \
+	    $(BIN)/python -m benchmarks.$$name || exit; done
+
+packages:
+	tests/lab/install-packages
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+	touch $@
