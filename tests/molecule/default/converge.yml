@@ -1,0 +1,3 @@
+---
+- name: Install gpuslice
+  ansible.builtin.import_playbook: ../../../site.yml
