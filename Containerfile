@@ -1,6 +1,10 @@
 # Built by site.yml, which makes the two archives for the base image's Python (plugins/module_utils/releases.py).
 ARG BASE
+ARG SCHEDULER
+FROM ${SCHEDULER} AS scheduler
+
 FROM ${BASE}
+COPY --from=scheduler /usr/local/bin/kube-scheduler /usr/local/bin/
 
 # The root is read-only at run time, and without bytecode the Kubernetes client takes many seconds to import.
 ARG DEPENDENCIES

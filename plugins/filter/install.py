@@ -35,15 +35,15 @@ def package_plan(packages: Facts, version_set: Facts, repository_url: str) -> Fa
     }
 
 
-def template_inputs(cluster: Facts, image: Facts, scheduler_image: str) -> Facts:
+def matching_scheduler_image(cluster: Facts) -> str:
+    return f"registry.k8s.io/kube-scheduler:v{'.'.join(map(str, numbers(cluster['version'])))}"
+
+
+def template_inputs(cluster: Facts, image: Facts) -> Facts:
     """An imported image is only on the nodes that carry its tag as a label."""
-    version = numbers(cluster["version"])
     return {
         "image": image["name"],
-        "scheduler_image": scheduler_image
-        or f"registry.k8s.io/kube-scheduler:v{'.'.join(map(str, version))}",
-        "image_pull_policy": "IfNotPresent",
-        "kubernetes_minor": version[1],
+        "kubernetes_minor": numbers(cluster["version"])[1],
         "node_selector": {IMAGE_LABEL: _tag(image["name"])} if "archive" in image else {},
     }
 
@@ -94,6 +94,7 @@ class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         functions: list[Callable[..., Any]] = [
             failing_open,
+            matching_scheduler_image,
             node_patches,
             package_plan,
             result_table,

@@ -22,7 +22,7 @@ ARCHIVE_TRANSPORTS = ("docker-archive", "oci-archive")
 
 class ImageBuilder:
     def __init__(
-        self, source: Path, cache: Cache, base: str, architecture: str, releases: ReleaseBuilder
+        self, source: Path, cache: Cache, base: str, scheduler: str, architecture: str, releases: ReleaseBuilder
     ) -> None:
         """Learns the image's tag. It is built only if `export` or `push` finds that it must be."""
         if not shutil.which("buildah"):
@@ -32,12 +32,13 @@ class ImageBuilder:
         self._containerfile = source / "Containerfile"
         self._cache = cache
         self._base = base
+        self._scheduler = scheduler
         self._architecture = architecture
         self._arch_option = f"--arch={OCI_ARCHITECTURES[architecture]}"
         self._base_id, platform = self._describe_base()
         self._release = releases.build(platform)
         self.tag = content_id(
-            self._base_id, self._containerfile.read_bytes(), self._release.gpuslice.directory.name
+            self._base_id, _archive_stamp(scheduler) or scheduler, self._containerfile.read_bytes(), self._release.gpuslice.directory.name
         )
         self.local_name = f"{IMAGE_REPOSITORY}:{self.tag}"
 
@@ -74,21 +75,15 @@ class ImageBuilder:
             _buildah(
                 *("bud", "--layers", ISOLATION, self._arch_option, "--pull-never"),
                 f"--build-arg=BASE={self._base_id}",
+                f"--build-arg=SCHEDULER={self._pull(self._scheduler, 'gpuslice_scheduler_image')}",
                 f"--build-arg=DEPENDENCIES={self._release.dependencies.directory}",
                 f"--build-arg=RELEASE={self._release.gpuslice.directory}",
                 *("--file", self._containerfile, "--tag", self.local_name, context),
             )
 
     def _describe_base(self) -> tuple[str, Platform]:
-        """Loading an archive takes seconds, so an unchanged file is recognised by its size and time."""
-        transport, _, location = self._base.partition(":")
-        file = Path(location.partition(":")[0])
-        if transport in ARCHIVE_TRANSPORTS and file.is_file():
-            key = content_id(
-                self._base, f"{file.stat().st_size} {file.stat().st_mtime_ns}", self._architecture
-            )
-        else:
-            key = self._pull_base()
+        stamp = _archive_stamp(self._base)
+        key = content_id(stamp, self._architecture) if stamp else self._pull_base()
         record = self._cache.root / "bases" / f"{key}.json"
         if not self._cache.has(record):
             image_id = self._pull_base()
@@ -99,12 +94,13 @@ class ImageBuilder:
         return image_id, Platform(**platform)
 
     def _pull_base(self) -> str:
+        return self._pull(self._base, "gpuslice_base_image")
+
+    def _pull(self, image: str, variable: str) -> str:
         try:
-            return _buildah("pull", "-q", "--policy=missing", self._arch_option, "--", self._base).split()[-1]
+            return _buildah("pull", "-q", "--policy=missing", self._arch_option, "--", image).split()[-1]
         except InstallError as error:
-            raise InstallError(
-                f"{error}\nSet gpuslice_base_image to one that this machine can get."
-            ) from error
+            raise InstallError(f"{error}\nSet {variable} to an image that this machine can get.") from error
 
     def _platform_of(self, image_id: str) -> Platform:
         advice = (
@@ -128,6 +124,15 @@ class ImageBuilder:
         for entry in dropped:
             with contextlib.suppress(InstallError):
                 _buildah("rmi", f"{IMAGE_REPOSITORY}:{entry.stem}")
+
+
+def _archive_stamp(image: str) -> str:
+    """Loading an archive takes seconds, so an unchanged file is recognised by its size and time."""
+    transport, _, location = image.partition(":")
+    file = Path(location.partition(":")[0])
+    if transport in ARCHIVE_TRANSPORTS and file.is_file():
+        return f"{image} {file.stat().st_size} {file.stat().st_mtime_ns}"
+    return ""
 
 
 def _is_stored(name: str) -> bool:

@@ -23,6 +23,7 @@ options:
   cache: {description: Where to keep what was built., type: path, required: true}
   platforms: {description: Each host's platform as host_info gives it., type: dict, required: true}
   base_image: {description: The image to build on., type: str, required: true}
+  scheduler_image: {description: The image to take kube-scheduler from., type: str, required: true}
   registry: {description: Where to push. Without it the image is exported to an archive., type: str}
 """
 
@@ -35,7 +36,7 @@ def build(module: Any) -> dict[str, Any]:
     try:
         with Cache.locked(Path(params["cache"])) as cache:
             builder = ReleaseBuilder(source, cache)
-            image = ImageBuilder(source, cache, params["base_image"], architecture, builder)
+            image = ImageBuilder(source, cache, params["base_image"], params["scheduler_image"], architecture, builder)
             releases = {
                 host: {
                     part: {"archive": str(artefact.archive), "directory": str(artefact.directory)}
@@ -64,6 +65,7 @@ def main() -> None:
         "cache": {"type": "path", "required": True},
         "platforms": {"type": "dict", "required": True},
         "base_image": {"type": "str", "required": True},
+        "scheduler_image": {"type": "str", "required": True},
         "registry": {"type": "str"},
     }
     finish(AnsibleModule(options, supports_check_mode=True), build)

@@ -29,8 +29,6 @@ def render(template, kubernetes_minor, ca_certificate="", **variables):
     )
     deploy = {
         "image": "gpuslice",
-        "scheduler_image": "kube-scheduler",
-        "image_pull_policy": "IfNotPresent",
         "kubernetes_minor": kubernetes_minor,
         "node_selector": {},
         "ca_certificate": ca_certificate,

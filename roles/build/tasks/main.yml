@@ -10,5 +10,7 @@
     cache: "{{ gpuslice_cache_directory }}"
     platforms: "{{ ansible_play_hosts | gpuslice.cluster.of_hosts(hostvars, '__preflight_host', 'host', 'platform') }}"
     base_image: "{{ gpuslice_base_image }}"
+    scheduler_image: >-
+      {{ gpuslice_scheduler_image or preflight_cluster | gpuslice.cluster.matching_scheduler_image }}
     registry: "{{ gpuslice_registry }}"
   register: build_result

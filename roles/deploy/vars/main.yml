@@ -1,7 +1,5 @@
 ---
-__deploy_inputs: >-
-  {{ preflight_cluster
-     | gpuslice.cluster.template_inputs(build_result.image, gpuslice_scheduler_image) }}
+__deploy_inputs: "{{ preflight_cluster | gpuslice.cluster.template_inputs(build_result.image) }}"
 __deploy_node_patches: >-
   {{ preflight_node_names | gpuslice.cluster.node_patches(preflight_cluster, build_result.image.name) }}
 __deploy_admission: "{{ lookup('ansible.builtin.template', 'admission.yml.j2') | from_yaml_all | select | list }}"
