@@ -39,7 +39,10 @@ void *dlsym_with_wrappers(void *handle, const char *name) {
     dlerror();
     void *found = libc_dlsym()(handle, name);
     /* A program that probes for a function must not take our export for the driver's. */
-    if (found == wrapper && !drivers) return libc_dlsym()(RTLD_NEXT, name);
+    if (found == wrapper && !drivers) {
+        void *volatile next = libc_dlsym()(RTLD_NEXT, name); /* volatile: a tail call would search from the caller */
+        return next;
+    }
     return found && found == drivers ? wrapper : found;
 }
 

@@ -1,0 +1,59 @@
+"""NVIDIA's own Python bindings, with errors raised. Scenarios run in a process of their own."""
+
+import ctypes
+import time
+
+from cuda.bindings import driver as cu
+
+MIB, GIB = 1 << 20, 1 << 30
+OUT_OF_MEMORY = cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+GLOBAL = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+
+
+class CudaError(Exception):
+    pass
+
+
+def call(function, *arguments):
+    status, *values = function(*arguments)
+    if status != cu.CUresult.CUDA_SUCCESS:
+        raise CudaError(status)
+    return values[0] if len(values) == 1 else values
+
+
+def error_of(function, *arguments):
+    try:
+        function(*arguments)
+    except CudaError as error:
+        return error.args[0]
+    return None
+
+
+def start(device=0):
+    call(cu.cuInit, 0)
+    context = call(cu.cuDevicePrimaryCtxRetain, device)
+    call(cu.cuCtxSetCurrent, context)
+    return context
+
+
+def free_bytes():
+    return call(cu.cuMemGetInfo)[0]
+
+
+def new_stream():
+    return call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+
+def kernel(name="spin"):
+    return call(cu.cuModuleGetFunction, call(cu.cuModuleLoadData, b"any image\0"), name.encode())
+
+
+def launch(function, microseconds=0, stream=0):
+    call(cu.cuLaunchKernel, function, 1, 1, 1, 1, 1, 1, 0, stream, ((microseconds,), (ctypes.c_uint,)), 0)
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
