@@ -12,5 +12,6 @@ gpuslice_scheduler_image: ""
 gpuslice_cache_directory: ~/.cache/gpuslice
 gpuslice_wait_seconds: 300
 gpuslice_policy: pack
+gpuslice_reserve_after_seconds: 300
 gpuslice_gpushare_unit: auto
 gpuslice_admission_namespaces: []

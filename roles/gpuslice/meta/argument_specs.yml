@@ -56,6 +56,10 @@ argument_specs:
         default: pack
         choices: [pack, bestfit, spread]
         description: How the scheduler chooses among the GPUs that have room.
+      gpuslice_reserve_after_seconds:
+        type: int
+        default: 300
+        description: How long a pod waits for whole GPUs before cards are kept for it and take no new shares.
       gpuslice_gpushare_unit:
         type: str
         default: auto

@@ -61,7 +61,7 @@ class Door:
 
     def _read(self, link: socket.socket) -> None:
         if not self._afford(1):
-            return
+            return None
         process, known_card = self._links[link]
         try:
             data = link.recv(protocol.SIZE + 1)

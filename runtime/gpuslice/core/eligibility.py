@@ -1,5 +1,6 @@
 """Whether a pod's constraints, and those of the tenants already there, let it onto a GPU."""
 
+import functools
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -16,6 +17,12 @@ def model_matches(pattern: str, model: str) -> bool:
     return name == wanted if pattern.startswith("=") else f" {wanted} " in f" {name} "
 
 
+@functools.lru_cache(maxsize=4096)
+def takes_model(wanted: tuple[str, ...], excluded: tuple[str, ...], model: str) -> bool:
+    listed = not wanted or any(model_matches(pattern, model) for pattern in wanted)
+    return listed and not any(model_matches(pattern, model) for pattern in excluded)
+
+
 def _words(text: str) -> str:
     return " ".join(re.findall(r"[a-z0-9*]+", text.lower()))
 
@@ -25,11 +32,11 @@ def obstacle(wants: Constraints, state: GpuState, neighbours: Sequence[GpuState]
     gpu, tenants = state.gpu, state.tenants
     if not gpu.healthy:
         return "unhealthy"
+    if gpu.cordoned:
+        return "cordoned"
     if (wants.uuids and gpu.uuid not in wants.uuids) or gpu.uuid in wants.excluded_uuids:
         return "ruled out by UUID"
-    if (wants.models and not any(model_matches(pattern, gpu.model) for pattern in wants.models)) or any(
-        model_matches(pattern, gpu.model) for pattern in wants.excluded_models
-    ):
+    if not takes_model(wants.models, wants.excluded_models, gpu.model):
         return "of another model"
     if wants.alias and not carries_alias(state, wants.alias):
         if any(carries_alias(other, wants.alias) for other in neighbours):

@@ -1,4 +1,4 @@
-"""A node's GPUs, as its daemon publishes them. Nothing here changes while pods come and go."""
+"""A node's GPUs, as its daemon publishes them. Nothing here changes as pods come and go."""
 
 import msgspec
 
@@ -6,12 +6,20 @@ from gpuslice.core.records import Record
 from gpuslice.core.share import Bytes
 
 
-class Gpu(msgspec.Struct, frozen=True):
+class Gpu(msgspec.Struct, frozen=True, omit_defaults=True):
     uuid: str
     index: int
     model: str
     memory_bytes: Bytes  # NVML's total, less what the driver reserves
     healthy: bool = True
+    foreign_bytes: Bytes = 0  # used by processes outside Kubernetes, in coarse steps
+    nvlinks: tuple[int, ...] = ()  # the indexes of its NVLink peers
+    numa_group: int = 0  # equal for cards on one NUMA node
+    cordoned: bool = False  # from the Node's annotation; the daemon never sets it
+
+    @property
+    def in_service(self) -> bool:
+        return self.healthy and not self.cordoned
 
 
 class Inventory(Record, frozen=True):

@@ -20,4 +20,5 @@ ADMITTED_LABEL = "gpuslice.io/admitted"
 
 # Written on nodes
 INVENTORY = "gpuslice.io/inventory"
+CORDONED_GPUS = "gpuslice.io/cordoned-gpus"  # by operators
 READY_CONDITION = "GpusliceReady"

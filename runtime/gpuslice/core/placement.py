@@ -1,115 +1,157 @@
-"""Choosing GPUs for a request. No option offered here ever overfills a GPU."""
+"""Choosing a node and its GPUs. The extender and `gpuslice plan` both decide here.
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+A policy prices every GPU that has room, at once. Nodes are then tried from the cheapest, with all of the pod's
+constraints, until none that is left could be cheaper.
+"""
 
-import msgspec
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-from gpuslice.core.eligibility import obstacle
-from gpuslice.core.ledger import GpuState, Grant, Ledger, Placement, Portion, held_on
-from gpuslice.core.quantity import FULL, format_memory
-from gpuslice.core.share import Constraints, Request, Share
+import numpy as np
 
+from gpuslice.core.eligibility import takes_model
+from gpuslice.core.fitting import Option, fit_node, hardest_first
+from gpuslice.core.grid import Array, Grid
+from gpuslice.core.ledger import Host, Ledger, Placement
+from gpuslice.core.mix import Mix
+from gpuslice.core.prospects import Prospects
+from gpuslice.core.quantity import FULL
+from gpuslice.core.share import Constraints, Policy, Request, Share
 
-class Option(msgspec.Struct, frozen=True):
-    cost: float  # lower is better
-    placement: Placement
-
-
-def options(ledger: Ledger, request: Request, nodes: Iterable[str]) -> list[Option]:
-    """The best placement on each of the nodes that has one, best first."""
-    found = (fit_node(node, ledger.nodes[node], request) for node in _candidates(ledger, request, nodes))
-    return sorted(filter(None, found), key=lambda option: (option.cost, option.placement.node))
-
-
-def _candidates(ledger: Ledger, request: Request, nodes: Iterable[str]) -> list[str]:
-    wants = request.constraints
-    homes = ledger.alias_nodes(wants.alias) if wants.alias and not wants.node else set()
-    return [node for node in nodes if node in ledger.nodes and (not homes or node in homes)]
+_TIE = 0.001  # the weight of a policy's second concern
+_MOST_COMPARED = 32  # nodes that fit, if the cheapest keeps being spoilt by tags or topology
 
 
-def fit_node(node: str, states: Sequence[GpuState], request: Request) -> Option | None:
-    wants = request.constraints
-    eligible = [state for state in states if obstacle(wants, state, states) is None]
-    grants: dict[int, Grant] = {}
-    total = 0.0
-    for position, share in sorted(enumerate(request.shares), key=lambda item: _hardest_first(item[1])):
-        fits = []
-        for state in eligible:
-            cost = _cost(share, wants, state, list(grants.values()))
-            if cost is not None:
-                fits.append((cost, state.gpu.index, state.gpu))
-        if len(fits) < share.gpus:
-            return None
-        chosen = sorted(fits, key=lambda fit: fit[:2])[: share.gpus]
-        total += sum(cost for cost, _, _ in chosen)
-        portions = tuple(
-            Portion(gpu.uuid, share.milligpu, share.milligpu_limit, share.memory_on(gpu.memory_bytes))
-            for _, _, gpu in chosen
-        )
-        grants[position] = Grant(share.containers, portions, share.whole, share.stages)
-        if wants.alias:
-            eligible = [state for state in eligible if state.gpu.uuid == portions[0].uuid]
-    # Between equal GPUs, the fuller node keeps other nodes whole for large pods.
-    idle = sum(state.free_milligpu for state in states) / FULL / 1000
-    total += -idle if wants.policy == "spread" else idle
-    return Option(total, Placement(node, tuple(grants[position] for position in sorted(grants))))
+@dataclass
+class Cluster:
+    """All that placement knows. Callers update `ledger` and `mix`; the rest follows them."""
+
+    policy: Policy = "pack"
+    ledger: Ledger = field(default_factory=Ledger)
+    mix: Mix = field(default_factory=Mix)
+
+    def __post_init__(self) -> None:
+        self._grid = Grid()
+        self.prospects = Prospects(self._grid, self.mix)
+
+    @property
+    def grid(self) -> Grid:
+        self._grid.follow(self.ledger)
+        return self._grid
+
+    def rows(self, nodes: Iterable[str] | None = None) -> Array:
+        return np.flatnonzero(self.grid.served) if nodes is None else self.grid.rows_of(nodes)
 
 
-def _hardest_first(share: Share) -> tuple[int, int, int]:
-    return -share.stages[1], -share.milligpu * share.gpus, -(share.memory_bytes or 0)
+def place(cluster: Cluster, request: Request, host: Host, rows: Array) -> Placement | None:
+    """The best placement on the nodes at `rows`. It weighs CPU and host memory, and leaves checking them to `with_host_room`."""
+    rows, costs = _priced(cluster, request, host, rows)
+    if not request.shares:
+        return Placement(cluster.grid.names[rows[costs[:, 0].argmin()]], ()) if len(rows) else None
+    best, compared = None, 0
+    for bound, option in _options(cluster, request, rows, costs):
+        if option and (best is None or option.cost < best.cost):
+            best = option
+        compared += option is not None
+        if best and (best.cost <= bound or compared >= _MOST_COMPARED):
+            break
+    return best.placement if best else None
 
 
-def _cost(share: Share, wants: Constraints, state: GpuState, own: Sequence[Grant]) -> float | None:
-    """How poor a home the GPU is for the share, beside the pod's other grants. None if it does not fit."""
-    card = state.gpu.memory_bytes
-    own_milligpu, own_memory = held_on(state.gpu.uuid, own, share.stages)
-    milligpu_left = state.free_milligpu - own_milligpu - share.milligpu
-    memory_left = state.free_memory - own_memory - share.memory_on(card)
-    if milligpu_left < 0 or memory_left < 0 or card == 0:
-        return None
-    left = (milligpu_left / FULL + memory_left / card) / 2
-    if wants.affinity and state.tenants:
-        return left - 2
-    # The first of an alias or of an affinity tag leaves room for those that follow it.
-    cost = 1 - left if wants.policy == "spread" or wants.alias or wants.affinity else left
-    # An init container costs nothing on a GPU that its pod holds anyway.
-    reused = not own_memory and held_on(state.gpu.uuid, own)[1] > 0
-    return cost - 1 if reused else cost
-
-
-def explain(ledger: Ledger, request: Request, nodes: Iterable[str]) -> str:
-    """One line on why none of the nodes has an option: what the pod needs, and what is free."""
-    wants = request.constraints
-    needs = "needs " + ", and ".join(share.describe() for share in request.shares)
-    served = [node for node in nodes if node in ledger.nodes]
-    allowed = set(_candidates(ledger, request, served))
-    ruled_out: Counter[str] = Counter()
-    usable: list[tuple[str, GpuState]] = []
-    for node in served:
-        states = ledger.nodes[node]
-        for state in states:
-            reason = obstacle(wants, state, states) if node in allowed else "not the GPU that its alias names"
-            if reason is None:
-                usable.append((node, state))
-            else:
-                ruled_out[reason] += 1
-    facts = [_room(request, usable)] if usable else []
-    facts += [
-        f"{count} GPU{' is' if count == 1 else 's are'} {why}" for why, count in sorted(ruled_out.items())
+def ranked_nodes(cluster: Cluster, request: Request, host: Host, rows: Array) -> list[str]:
+    """Every node on which the request fits, cheapest first."""
+    rows, costs = _priced(cluster, request, host, rows)
+    grid, plain = cluster.grid, len(request.shares) == 1 and not has_gpu_constraints(request.constraints)
+    ordered = rows[np.argsort(_node_costs(request, costs), kind="stable")]
+    names = [grid.names[row] for row in ordered.tolist()]
+    doubtful = grid.irregular[ordered].tolist()
+    return [
+        name
+        for name, irregular in zip(names, doubtful, strict=True)
+        if (plain and not irregular) or fit_node(name, cluster.ledger.nodes[name], request)
     ]
-    return "; ".join([needs, *(facts or ["no node that it may use has a GPU served by gpuslice"])])
 
 
-def _room(request: Request, usable: Sequence[tuple[str, GpuState]]) -> str:
-    if all(share.whole for share in request.shares):
-        idle = Counter(node for node, state in usable if not state.tenants)
-        return f"the most idle GPUs on one node is {max(idle.values(), default=0)}"
-    most_time = max(usable, key=lambda item: (item[1].free_milligpu, item[1].free_memory))
-    most_memory = max(usable, key=lambda item: (item[1].free_memory, item[1].free_milligpu))
-    roomiest = dict.fromkeys(
-        f"{max(state.free_milligpu, 0)} milligpu and {format_memory(max(state.free_memory, 0))} "
-        f"({node} GPU {state.gpu.index})"
-        for node, state in (most_time, most_memory)
-    )
-    return "the most free on one GPU is " + " or ".join(roomiest)
+def with_host_room(cluster: Cluster, host: Host, rows: Array) -> Array:
+    grid = cluster.grid
+    return np.asarray(rows[(grid.millicpu[rows] >= host.millicpu) & (grid.host_memory[rows] >= host.memory_bytes)])
+
+
+def has_gpu_constraints(wants: Constraints) -> bool:
+    return wants != Constraints(node=wants.node, policy=wants.policy, group=wants.group, group_size=wants.group_size)
+
+
+def alias_rows(cluster: Cluster, wants: Constraints, rows: Array) -> Array:
+    """An alias that is in use anywhere ties the pod to that node, unless the pod came with a node of its own."""
+    homes = cluster.ledger.nodes_with("alias", wants.alias) if wants.alias and not wants.node else set()
+    return rows[np.isin(rows, cluster.rows(homes))] if homes else rows
+
+
+def _options(cluster: Cluster, request: Request, rows: Array, costs: Array) -> Iterator[tuple[float, Option | None]]:
+    """Each node's option, with the least that any later one can cost."""
+    bounds, names = _node_costs(request, costs), cluster.grid.names
+    if tag := request.constraints.affinity:
+        bounds = np.where(np.isin(rows, cluster.rows(cluster.ledger.nodes_with("affinity", tag))), -np.inf, bounds)
+
+    def option_at(index: int) -> tuple[float, Option | None]:
+        node = names[rows[index]]
+        return float(bounds[index]), fit_node(node, cluster.ledger.nodes[node], request, costs[index].tolist())
+
+    if len(rows):
+        yield option_at(int(bounds.argmin()))  # nearly always the last, so nothing is sorted before it
+        yield from map(option_at, np.argsort(bounds, kind="stable")[1:].tolist())
+
+
+def _node_costs(request: Request, costs: Array) -> Array:
+    gpus = hardest_first(request)[0][1].gpus
+    return np.asarray(costs.min(axis=1) if gpus == 1 or not len(costs) else np.sort(costs, axis=1)[:, gpus - 1])
+
+
+def _priced(cluster: Cluster, request: Request, host: Host, rows: Array) -> tuple[Array, Array]:
+    """The rows that have room for the hardest share, and its cost on each of their GPUs; infinite without room."""
+    grid, wants = cluster.grid, request.constraints
+    share = hardest_first(request)[0][1] if request.shares else None
+    rows = alias_rows(cluster, wants, rows[grid.served[rows]])
+    # Nodes in equal states cost the same, and most of a cluster is empty or full.
+    _, sample, inverse = np.unique(grid.node_key[rows], return_index=True, return_inverse=True)
+    distinct, memory = rows[sample], _memory_by_card(grid, share, wants)
+    if share is None:
+        fits = np.ones((len(distinct), 1), bool)
+    else:
+        fits = (grid.milligpu[distinct] >= share.milligpu) & (grid.memory[distinct] >= memory[grid.card[distinct]])
+    roomy = fits.sum(axis=1) >= (share.gpus if share else 1)
+    places, columns = np.nonzero(fits & roomy[:, None] & grid.first[distinct, : fits.shape[1]])
+    costs = np.full(fits.shape, np.inf, np.float32)
+    if len(places):
+        costs[places, columns] = _cost(cluster, wants.policy or cluster.policy, share, host, distinct[places], columns, memory)
+    places, columns = np.nonzero(fits & roomy[:, None] & ~grid.first[distinct, : fits.shape[1]])
+    keys = grid.gpu_key[distinct[places]]
+    costs[places, columns] = costs[places, (keys == keys[np.arange(len(places)), columns, None]).argmax(axis=1)]
+    kept = roomy[inverse]
+    return rows[kept], costs[inverse[kept]]
+
+
+def _memory_by_card(grid: Grid, share: Share | None, wants: Constraints) -> Array:
+    never = np.iinfo(np.int64).max
+    needs = [
+        share.memory_on(size) if share and takes_model(wants.models, wants.excluded_models, model) else never
+        for model, size in grid.cards[1:]
+    ]
+    return np.array([never, *needs], np.int64)
+
+
+def _cost(
+    cluster: Cluster, policy: Policy, share: Share | None, host: Host, rows: Array, columns: Array, memory: Array
+) -> Array:
+    grid, gpus, milligpu = cluster.grid, share.gpus if share else 0, share.milligpu if share else 0
+    card = grid.card[rows, columns]
+    gpu_left = (grid.milligpu[rows, columns] / FULL + grid.memory[rows, columns] / grid.card_bytes[card]) / 2 if gpus else 0
+    if policy == "spread" and share is None:  # as the default scheduler would
+        cpu_left = (grid.millicpu[rows] - host.millicpu) / np.maximum(grid.all_millicpu[rows], 1)
+        return np.asarray(-cpu_left - (grid.host_memory[rows] - host.memory_bytes) / np.maximum(grid.all_host_memory[rows], 1))
+    if policy == "spread":
+        return np.asarray(-gpu_left - _TIE * grid.free_gpus[rows] / grid.all_gpus[rows])
+    node_left = (grid.millicpu[rows] / max(grid.all_millicpu.max(), 1) + grid.free_gpus[rows] / max(grid.all_gpus.max(), 1)) / 2
+    if policy == "bestfit":
+        return np.asarray(node_left + _TIE * gpu_left)
+    return np.asarray(cluster.prospects.losses(rows, columns, gpus, milligpu, memory, host) + _TIE * (gpu_left + node_left))

@@ -1,24 +1,35 @@
 """A stored pod, reduced to the few facts that the scheduler and the node daemon keep."""
 
+import functools
+import math
+from collections.abc import Mapping
+
 import msgspec
 
 from gpuslice.core import names, records
 from gpuslice.core.errors import Refusal
-from gpuslice.core.ledger import Booking, Placement
+from gpuslice.core.ledger import Booking, Host, Placement
 from gpuslice.core.manifest import Json, raw_containers, view
-from gpuslice.core.quantity import MOST_GPUS, parse_count
-from gpuslice.core.share import Constraints, Request, whole_gpus
+from gpuslice.core.quantity import MOST_GPUS, parse_count, parse_quantity
+from gpuslice.core.share import Constraints, Request, peak, whole_gpus
+
+NO_GPU = Request(())
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class GpuPod(msgspec.Struct, frozen=True):
+class GpuPod(msgspec.Struct, frozen=True, gc=False):
     uid: str
     namespace: str
     name: str
     node: str
     phase: str
     request: Request | None
-    placement: Placement | None
-    fault: str  # why there is no request
+    placement: Placement | None = None
+    fault: str = ""  # why there is no request
+    host: Host = Host()
+    priority: int = 0
+    may_preempt: bool = True
+    terminating: bool = False
 
     @property
     def finished(self) -> bool:
@@ -26,39 +37,100 @@ class GpuPod(msgspec.Struct, frozen=True):
 
     @property
     def booking(self) -> Booking | None:
-        """What the pod holds. A pod that is being deleted holds it until it has ended."""
-        if self.placement is None or self.finished:
-            return None
-        return Booking(self.placement, self.request.constraints if self.request else Constraints())
+        """What the pod holds of its GPUs. A pod that is being deleted holds it until it has ended."""
+        return None if self.placement is None or self.finished else self.booking_at(self.placement)
+
+    def booking_at(self, placement: Placement) -> Booking:
+        return Booking(placement, self.request.constraints if self.request else Constraints(), self.host)
 
 
 def gpu_pod(manifest: Json) -> GpuPod | None:
     """None for a pod that the device plugin will never be asked about."""
-    if not any(
+    return any_pod(manifest) if _uses_the_plugin(manifest) else None
+
+
+def any_pod(manifest: Json) -> GpuPod:
+    metadata, spec = manifest["metadata"], manifest["spec"]
+    node, placement, fault = spec.get("nodeName", ""), None, ""
+    request: Request | None = NO_GPU
+    try:
+        if _uses_the_plugin(manifest):
+            request = None
+            if node and (text := metadata.get("annotations", {}).get(names.PLACEMENT)):
+                placement = records.decode(Placement, names.PLACEMENT, text)
+                # A copy of a pod that missed the webhook may still carry the original's placement.
+                placement = placement if placement.node == node else None
+            request = _request(manifest)
+    except Refusal as refusal:
+        fault = str(refusal)
+    return GpuPod(
+        metadata["uid"],
+        metadata["namespace"],
+        metadata["name"],
+        node,
+        manifest.get("status", {}).get("phase", "Pending"),
+        request,
+        placement,
+        fault,
+        host_requests(spec),
+        spec.get("priority", 0),
+        spec.get("preemptionPolicy") != "Never",
+        "deletionTimestamp" in metadata,
+    )
+
+
+def host_figures(resources: Mapping[str, object]) -> Host:
+    return _host_figures(str(resources.get("cpu", 0)), str(resources.get("memory", 0)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _host_figures(cpu: str, memory: str) -> Host:
+    return Host(math.ceil(parse_quantity("cpu", cpu) * 1000), math.ceil(parse_quantity("memory", memory, "4Gi")))
+
+
+def host_requests(spec: Json) -> Host:
+    """The pod's CPU and memory as kube-scheduler totals them. A limit stands in for a missing request."""
+
+    def asked(holder: Json) -> Json:
+        resources = holder.get("resources") or {}
+        return {**(resources.get("limits") or {}), **(resources.get("requests") or {})}
+
+    starters = spec.get("initContainers") or ()
+    last = sum(container.get("restartPolicy") != "Always" for container in starters)
+    uses, stage = [((last, last), host_figures(asked(container))) for container in spec["containers"]], 0
+    for container in starters:
+        sidecar = container.get("restartPolicy") == "Always"
+        uses.append(((stage, last if sidecar else stage), host_figures(asked(container))))
+        stage += not sidecar
+    if len(uses) == 1 and "overhead" not in spec and "resources" not in spec:
+        return uses[0][1]
+    of_pod, overhead = host_figures(asked(spec)), host_figures(spec.get("overhead") or {})
+    return Host(*((of_pod[i] or peak((stages, host[i]) for stages, host in uses)) + overhead[i] for i in range(2)))
+
+
+def has_preferences(spec: Json) -> bool:
+    """Whether kube-scheduler has soft rules to weigh for this pod."""
+    spreads = (rule["whenUnsatisfiable"] for rule in spec.get("topologySpreadConstraints") or ())
+    return "ScheduleAnyway" in spreads or any((kind or {}).get(_PREFERRED) for kind in (spec.get("affinity") or {}).values())
+
+
+def _uses_the_plugin(manifest: Json) -> bool:
+    return any(
         resource in (container.get("resources", {}).get("limits") or ())
         for container in raw_containers(manifest)
         for resource in (names.SLOT, names.WHOLE_GPU)
-    ):
-        return None
-    metadata, node = manifest["metadata"], manifest["spec"].get("nodeName", "")
-    request, placement, fault = None, None, ""
-    try:
-        if node and (text := metadata.get("annotations", {}).get(names.PLACEMENT)):
-            placement = records.decode(Placement, names.PLACEMENT, text)
-            # A copy of a pod that missed the webhook may still carry the original's placement.
-            placement = placement if placement.node == node else None
-        request = _request(manifest)
-    except Refusal as refusal:
-        fault = str(refusal)
-    phase = manifest.get("status", {}).get("phase", "Pending")
-    return GpuPod(
-        metadata["uid"], metadata["namespace"], metadata["name"], node, phase, request, placement, fault
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def _recorded_request(text: str) -> Request:
+    """A Deployment's pods then share one object."""
+    return records.decode(Request, names.REQUEST, text)
 
 
 def _request(manifest: Json) -> Request:
     if text := manifest["metadata"].get("annotations", {}).get(names.REQUEST):
-        return records.decode(Request, names.REQUEST, text)
+        return _recorded_request(text)
     # The webhook missed this pod. Whole GPUs need no rewriting, so they can still be served.
     shares = []
     for container, stages in view(manifest).staged_containers():

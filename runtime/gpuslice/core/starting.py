@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import msgspec
+
 from gpuslice.core.cdi import environment
 from gpuslice.core.errors import Refusal, quoted
 from gpuslice.core.inventory import Gpu
@@ -58,7 +60,9 @@ def plan_start(pod: GpuPod, container: str, gpus: Iterable[Gpu], others: Iterabl
 def _check_room(uuids: tuple[str, ...], gpus: Mapping[str, Gpu], bookings: list[Booking]) -> None:
     if missing := [uuid for uuid in uuids if uuid not in gpus]:
         raise Refusal(f"{missing[0]} is no longer on this node; create the pod again to get another GPU")
-    for state in gpu_states((gpus[uuid] for uuid in uuids), bookings):
+    # A program outside Kubernetes may be gone in a moment, and must not keep a placed pod from restarting.
+    cards = (msgspec.structs.replace(gpus[uuid], foreign_bytes=0) for uuid in uuids)
+    for state in gpu_states(cards, bookings):
         if state.overbooked:
             time_excess = f"{-state.free_milligpu} milligpu"
             excess = format_memory(-state.free_memory) if state.free_memory < 0 else time_excess

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from gpuslice.core.dialects.native import Wording, checked_share
 from gpuslice.core.errors import Refusal, quoted
+from gpuslice.core.fitting import fit_node
 from gpuslice.core.inventory import Gpu
 from gpuslice.core.ledger import Booking, Grant, Placement, Portion, gpu_states
 from gpuslice.core.limits import GpuLimits, ShareLimits
-from gpuslice.core.placement import fit_node
 from gpuslice.core.quantity import FULL, MOST_GPUS, format_memory, parse_count, parse_memory, parse_milligpu
 from gpuslice.core.share import Request, Share
 

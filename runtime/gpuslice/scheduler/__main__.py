@@ -5,37 +5,40 @@ import asyncio
 import socket
 from pathlib import Path
 
-from gpuslice.core.pods import gpu_pod
+from gpuslice.core.nodes import gpu_node
 from gpuslice.host.web import health_app, serve
 from gpuslice.kube.api import connect
 from gpuslice.kube.mirror import Mirror
-from gpuslice.scheduler.books import Books, node_record
+from gpuslice.scheduler.books import Books, pod_record
+from gpuslice.scheduler.eviction import Preemptor
 from gpuslice.scheduler.extender import Extender
 from gpuslice.scheduler.leadership import Leadership
 from gpuslice.scheduler.server import extender_app
 from gpuslice.scheduler.upkeep import Upkeep
+from gpuslice.scheduler.waiting import WaitingRoom
 from gpuslice.service import configure_logging, run_service, run_together
 
 
 async def main(arguments: argparse.Namespace) -> None:
     async with connect(arguments.kubeconfig) as api:
-        books = Books()
-        nodes = Mirror(api, "/api/v1/nodes", node_record, books.observe_node)
-        pods = Mirror(api, "/api/v1/pods", gpu_pod, books.observe_pod)
+        books = Books(arguments.policy)
+        nodes = Mirror(api, "/api/v1/nodes", gpu_node, books.observe_node)
+        pods = Mirror(api, "/api/v1/pods", pod_record, books.observe_pod)
 
         async def catch_up() -> None:
             await asyncio.gather(nodes.relist(), pods.relist())
 
         leadership = Leadership(api, arguments.namespace, arguments.identity, catch_up)
-        extender = Extender(api, books)
+        extender, preemptor = Extender(api, books), Preemptor(api, books)
         health = health_app(lambda: nodes.synced.is_set() and pods.synced.is_set())
         await run_together(
             nodes.run(),
             pods.run(),
             leadership.run(),
             Upkeep(api, books, extender, leadership).run(),
+            WaitingRoom(api, books, extender.groups, preemptor, leadership, arguments.reserve_after).run(),
             # Whoever reaches this port can bind pods, so it stays on the pod's loopback.
-            serve(extender_app(extender, leadership), "127.0.0.1", arguments.port),
+            serve(extender_app(extender, preemptor, leadership), "127.0.0.1", arguments.port),
             serve(health, arguments.health_address, arguments.health_port),
         )
 
@@ -44,6 +47,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m gpuslice.scheduler", description=__doc__)
     parser.add_argument("--namespace", default="gpuslice-system", help="where the Lease is")
     parser.add_argument("--identity", default=socket.gethostname(), help="kube-scheduler's host name")
+    parser.add_argument("--policy", choices=["pack", "bestfit", "spread"], default="pack")
+    parser.add_argument(
+        "--reserve-after", type=float, default=300, metavar="SECONDS", help="when a whole-GPU pod starts to keep cards"
+    )
     parser.add_argument("--kubeconfig", type=Path, help="default: the pod's service account")
     parser.add_argument("--port", type=int, default=8888)
     parser.add_argument("--health-address", help="default: every address")

@@ -1,26 +1,27 @@
 """The scheduler's books: what pods are seen to hold, plus what it has promised and not yet seen.
 
 kube-scheduler has no call to take back a reservation, so each hold here ends in one of three ways: the
-watch shows the pod bound or gone, a reservation expires, or the API server is asked how a bind came out.
+watch shows the pod bound or gone, the hold expires, or the API server is asked how a bind came out.
 """
 
 import enum
 import logging
+from collections import Counter
 from dataclasses import dataclass
 
-from gpuslice.core import names, records
-from gpuslice.core.errors import Refusal
-from gpuslice.core.inventory import Inventory
-from gpuslice.core.ledger import Booking, Ledger
+from gpuslice.core.grid import Array
+from gpuslice.core.ledger import Placement
 from gpuslice.core.manifest import Json
-from gpuslice.core.pods import GpuPod
+from gpuslice.core.nodes import GpuNode
+from gpuslice.core.placement import Cluster
+from gpuslice.core.pods import GpuPod, any_pod
+from gpuslice.core.share import Policy
 
 log = logging.getLogger(__name__)
 
-NodeRecord = tuple[str, Inventory]
-
 
 class Stage(enum.Enum):
+    NOMINATED = enum.auto()  # room that others still occupy is kept for the pod; it must be placed afresh
     RESERVED = enum.auto()  # filtered; no bind sent
     SENT = enum.auto()  # a bind may have landed, so only evidence releases it
 
@@ -32,66 +33,116 @@ class Hold:
     since: float
 
 
-def node_record(node: Json) -> NodeRecord | None:
-    name, text = node["metadata"]["name"], node["metadata"].get("annotations", {}).get(names.INVENTORY)
-    if text is None:
-        return None
-    try:
-        return name, records.decode(Inventory, names.INVENTORY, text)
-    except Refusal as refusal:
-        log.warning("node %s takes no GPU pods: %s", name, refusal)
-        return name, Inventory(())
+@dataclass
+class Waiting:
+    """A pod that we refused, and the nodes that kube-scheduler last offered for it."""
+
+    pod: GpuPod
+    rows: Array
+    since: float
+
+
+def pod_record(manifest: Json) -> GpuPod | None:
+    """Pods without GPUs matter too, for the CPU and memory that they leave."""
+    pod = any_pod(manifest)
+    wants_gpus = pod.request is None or pod.request.shares
+    return None if pod.finished or not (pod.node or wants_gpus) else pod
 
 
 class Books:
-    def __init__(self) -> None:
-        self.ledger = Ledger()
+    def __init__(self, policy: Policy = "pack") -> None:
+        self.cluster = Cluster(policy)
+        self.ledger = self.cluster.ledger
         self.holds: dict[str, Hold] = {}
+        self.placed: dict[str, GpuPod] = {}
         self.unbound: dict[str, GpuPod] = {}
         self.unplaced: dict[str, GpuPod] = {}  # bound by someone else
-        self.refused: set[str] = set()
+        self.waiting: dict[str, Waiting] = {}
+        self.priorities: Counter[int] = Counter()  # of placed pods
+        self.placed_members: Counter[tuple[str, str]] = Counter()  # by namespace and group
+        self.shunned: set[str] = set()
         self.room_appeared = False
 
-    def observe_node(self, old: NodeRecord | None, new: NodeRecord | None) -> None:
+    def observe_node(self, old: GpuNode | None, new: GpuNode | None) -> None:
+        if old is not None:
+            self.shunned.discard(old.name)
         if new is not None:
-            self.ledger.set_node(*new)
+            self.ledger.set_node(new.name, new.inventory, new.host)
+            self.shunned.update([new.name] * new.shunned)
             self.room_appeared = True
+            if new.fault:
+                log.warning("node %s: %s", new.name, new.fault)
         elif old is not None:
-            self.ledger.set_node(old[0], None)
+            self.ledger.set_node(old.name, None)
 
     def observe_pod(self, old: GpuPod | None, new: GpuPod | None) -> None:
         pod = new or old
         if pod is None:
             return
+        if old is None and pod.request:
+            self.cluster.mix.observe(pod.request, pod.host)
         self.unbound.pop(pod.uid, None)
         self.unplaced.pop(pod.uid, None)
-        if new is None or new.finished:
-            self.refused.discard(pod.uid)
+        if earlier := self.placed.pop(pod.uid, None):
+            self._count(earlier, -1)
+        if new is not None and not new.node:
+            self.unbound[pod.uid] = new
+            return
+        self.waiting.pop(pod.uid, None)
+        if new is None:
             self.release(pod.uid)
         elif booking := new.booking:
-            self.refused.discard(pod.uid)
             self.holds.pop(pod.uid, None)
             self.ledger.book(pod.uid, booking)
-        elif new.node:
-            self.refused.discard(pod.uid)
-            self.unplaced[pod.uid] = new
+            self.placed[pod.uid] = new
+            self._count(new, 1)
         else:
-            self.unbound[pod.uid] = new
+            if new.request is None or new.request.shares:
+                self.unplaced[pod.uid] = new
+            if not self.settled(pod.uid):
+                self.release(pod.uid)
+                self.ledger.book(pod.uid, new.booking_at(Placement(new.node, ())))
 
     def settled(self, uid: str) -> bool:
         """Whether the pod has, or may have, a placement that must not be replaced."""
-        hold = self.holds.get(uid)
-        return hold.stage is Stage.SENT if hold else self.ledger.booking(uid) is not None
+        return uid in self.placed or self.stage(uid) is Stage.SENT
 
-    def hold(self, pod: GpuPod, booking: Booking, stage: Stage, now: float) -> None:
+    def stage(self, uid: str) -> Stage | None:
+        return self.holds[uid].stage if uid in self.holds else None
+
+    def held_placement(self, uid: str) -> Placement | None:
+        booking = self.ledger.booking(uid) if uid in self.holds else None
+        return booking.placement if booking else None
+
+    def hold(self, pod: GpuPod, placement: Placement, stage: Stage, now: float) -> None:
         self.holds[pod.uid] = Hold(pod, stage, now)
-        self.ledger.book(pod.uid, booking)
+        self.ledger.book(pod.uid, pod.booking_at(placement))
 
     def withdraw(self, uid: str) -> None:
-        """Drop a reservation that is about to be decided again."""
+        """Drop a hold that is about to be decided again."""
         if self.holds.pop(uid, None):
             self.ledger.release(uid)
 
     def release(self, uid: str) -> None:
         self.holds.pop(uid, None)
-        self.room_appeared |= self.ledger.release(uid)
+        booking = self.ledger.release(uid)
+        self.room_appeared |= booking is not None and bool(booking.placement.grants)
+
+    def refuse(self, pod: GpuPod, rows: Array, now: float) -> None:
+        """A pod that our watch has yet to show is noted too; upkeep drops it if it never appears."""
+        since = self.waiting[pod.uid].since if pod.uid in self.waiting else now
+        self.waiting[pod.uid] = Waiting(pod, rows.astype("int32"), since)
+
+    def _count(self, pod: GpuPod, change: int) -> None:
+        self.priorities[pod.priority] += change
+        if not self.priorities[pod.priority]:
+            del self.priorities[pod.priority]
+        if (group := group_of(pod)) and not pod.terminating:
+            self.placed_members[group] += change
+            if not self.placed_members[group]:
+                del self.placed_members[group]
+
+
+def group_of(pod: GpuPod) -> tuple[str, str] | None:
+    wants = pod.request.constraints if pod.request else None
+    return (pod.namespace, wants.group) if wants and wants.group and wants.group_size > 1 else None

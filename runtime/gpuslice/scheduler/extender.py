@@ -1,44 +1,76 @@
-"""kube-scheduler's two questions: where does this pod fit, and will you bind it there.
+"""kube-scheduler's questions: where does this pod fit, which of those nodes is best, and will you bind it there.
 
 Each decision is made and entered in the books with no await in between.
 """
 
 import time
+from collections.abc import Sequence
 
 from gpuslice.core import names, records
 from gpuslice.core.errors import Refusal
-from gpuslice.core.ledger import Booking
+from gpuslice.core.explanation import explain
+from gpuslice.core.grid import Array
+from gpuslice.core.ledger import Placement
 from gpuslice.core.manifest import Json
-from gpuslice.core.placement import explain, options
-from gpuslice.core.pods import GpuPod, gpu_pod
+from gpuslice.core.placement import has_gpu_constraints, place, ranked_nodes
+from gpuslice.core.pods import NO_GPU, GpuPod, gpu_pod, has_preferences
+from gpuslice.core.share import Request
 from gpuslice.kube.api import Api, ApiError, pod_path
 from gpuslice.scheduler.books import Books, Stage
+from gpuslice.scheduler.groups import Groups
 from gpuslice.scheduler.leadership import BIND_SECONDS
+
+_BEST_SCORE = 10  # kube-scheduler's scale for extenders
+_EXPLANATION_SECONDS = 2
 
 
 class Extender:
     def __init__(self, api: Api, books: Books) -> None:
         self._api = api
         self._books = books
+        self.groups = Groups(books)
+        self._explanations: dict[tuple[str, int], str] = {}
+        self._explained_at = 0.0
 
     def filter(self, manifest: Json, nodes: list[str]) -> Json:
-        books, pod = self._books, gpu_pod(manifest)
+        books, pod, now = self._books, gpu_pod(manifest), time.monotonic()
         if pod is not None and pod.request is None:
             return _none_of(nodes, pod.fault)
         if pod is None or pod.request is None or not pod.request.shares:
             return {"NodeNames": nodes}
         if books.settled(pod.uid):
             raise Refusal("an earlier bind of this pod may have succeeded; it is being checked")
-        books.withdraw(pod.uid)
-        if found := options(books.ledger, pod.request, nodes):
-            best = found[0].placement
-            books.refused.discard(pod.uid)
-            books.hold(pod, Booking(best, pod.request.constraints), Stage.RESERVED, time.monotonic())
-            return {"NodeNames": [best.node]}
-        if others := [node for node in nodes if self._passes_through(pod, node)]:
-            return {"NodeNames": others}
-        books.refused.add(pod.uid)
-        return _none_of(nodes, explain(books.ledger, pod.request, nodes))
+        rows = books.cluster.rows(nodes)
+        if self.groups.must_gather(pod):
+            books.refuse(pod, rows, now)
+            if reason := self.groups.try_launch(pod, now):
+                return _none_of(nodes, reason)
+        reserved = books.held_placement(pod.uid) if self.groups.is_launching(pod) else None
+        placement = reserved if reserved and reserved.node in nodes else self._reserve(pod, rows, now)
+        if placement is None:
+            if self.groups.is_launching(pod):
+                self.groups.abandon(pod, now)
+            elif len(rows) < len(nodes) and (others := [n for n in nodes if self._passes_through(pod, n)]):
+                return {"NodeNames": others}
+            books.refuse(pod, rows, now)
+            return _none_of(nodes, self._explain(pod, rows, now))
+        books.waiting.pop(pod.uid, None)
+        self.groups.to_wake.discard(pod.uid)
+        if not self.groups.is_launching(pod) and (has_preferences(manifest["spec"]) or placement.node in books.shunned):
+            # kube-scheduler chooses, so the reservation only stands in for the pod until its bind.
+            others = ranked_nodes(books.cluster, pod.request, pod.host, rows)
+            return {"NodeNames": [placement.node, *(node for node in others if node != placement.node)]}
+        return {"NodeNames": [placement.node]}
+
+    def prioritize(self, manifest: Json, nodes: list[str]) -> list[Json]:
+        """Only the best has the full score. Any preference of the pod's own outweighs it."""
+        books, pod = self._books, gpu_pod(manifest)
+        reserved = books.held_placement(pod.uid) if pod else None
+        if pod is None or pod.request is None or reserved is None:
+            return []
+        others = ranked_nodes(books.cluster, pod.request, pod.host, books.cluster.rows(nodes))
+        ranking = [reserved.node, *(node for node in others if node != reserved.node)]
+        return [{"Host": node, "Score": max(_BEST_SCORE - rank.bit_length(), 0)} for rank, node in enumerate(ranking)]
 
     async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
         books = self._books
@@ -48,6 +80,10 @@ class Extender:
         if pod is not None and not self._passes_through(pod, node):
             if pod.uid != uid:
                 raise Refusal("the pod was replaced by another of the same name")
+            if self.groups.is_launching(pod):
+                await self.groups.gather(pod)
+            elif self.groups.must_gather(pod):
+                raise Refusal("its group's start was called off")
             annotations[names.PLACEMENT] = self.commit(pod, node)
         binding = {
             "metadata": {"name": name, "uid": uid, "annotations": annotations},
@@ -62,28 +98,63 @@ class Extender:
 
     def commit(self, pod: GpuPod, node: str) -> str:
         """Book the pod on the node as things stand now, and give the record that must be written on it."""
-        books = self._books
+        books, now = self._books, time.monotonic()
         if pod.request is None:
             raise Refusal(pod.fault)
         if books.settled(pod.uid):
             raise Refusal("this pod has been placed already")
+        rows = books.cluster.rows([node])
+        placement = books.held_placement(pod.uid) if books.stage(pod.uid) is Stage.RESERVED else None
+        if placement is None or placement.node != node or not self._still_sound(placement):
+            books.release(pod.uid)
+            placement = place(books.cluster, pod.request, pod.host, rows)
+        if placement is None:
+            raise Refusal(explain(books.cluster, pod.request, rows))
+        books.hold(pod, placement, Stage.SENT, now)
+        return records.encode(placement)
+
+    def _still_sound(self, placement: Placement) -> bool:
+        """A card may have failed, or a placement that we had not seen may have come to light."""
+        states = [s for s in self._books.ledger.nodes.get(placement.node, ()) if s.gpu.uuid in placement.uuids]
+        return len(states) == len(placement.uuids) and all(s.gpu.in_service and not s.overbooked for s in states)
+
+    def _reserve(self, pod: GpuPod, rows: Array, now: float) -> Placement | None:
+        books = self._books
+        hold, held = books.holds.get(pod.uid), books.held_placement(pod.uid)
         books.withdraw(pod.uid)
-        found = options(books.ledger, pod.request, [node])
-        if not found:
-            raise Refusal(explain(books.ledger, pod.request, [node]))
-        books.hold(pod, Booking(found[0].placement, pod.request.constraints), Stage.SENT, time.monotonic())
-        return records.encode(found[0].placement)
+        placement = place(books.cluster, pod.request or NO_GPU, pod.host, rows)
+        if placement:
+            books.hold(pod, placement, Stage.RESERVED, now)
+        elif hold and held and hold.stage is Stage.NOMINATED and set(books.cluster.rows([held.node])) & set(rows):
+            books.hold(pod, held, Stage.NOMINATED, hold.since)
+        books.room_appeared |= held is not None and held != books.held_placement(pod.uid)
+        return placement
+
+    def _explain(self, pod: GpuPod, rows: Array, now: float) -> str:
+        """Kept for a moment, since kube-scheduler retries every waiting pod at each change."""
+        request: Request = pod.request or NO_GPU
+        if kept := self._books.held_placement(pod.uid):
+            return f"waiting for other pods to leave its GPU on {kept.node}, which takes no new ones"
+        if not has_gpu_constraints(request.constraints):
+            return explain(self._books.cluster, request, rows)
+        if now - self._explained_at > _EXPLANATION_SECONDS:
+            self._explanations, self._explained_at = {}, now
+        key = records.encode(request), len(rows)
+        if key not in self._explanations:
+            self._explanations[key] = explain(self._books.cluster, request, rows)
+        return self._explanations[key]
 
     def _passes_through(self, pod: GpuPod, node: str) -> bool:
         """Nodes without gpuslice serve whole GPUs through a plugin of their own."""
         if pod.request is None or not pod.request.shares:
             return pod.request is not None
+        if node in self._books.ledger.nodes:
+            return False
         wants = pod.request.constraints
         choosy = wants.alias or wants.models or wants.excluded_models or wants.uuids or wants.excluded_uuids
-        whole = all(share.whole for share in pod.request.shares)
-        return whole and not choosy and node not in self._books.ledger.nodes
+        return not choosy and all(share.whole for share in pod.request.shares)
 
 
-def _none_of(nodes: list[str], reason: str) -> Json:
+def _none_of(nodes: Sequence[str], reason: str) -> Json:
     # One text for all nodes, because kube-scheduler groups identical reasons into one phrase.
     return {"NodeNames": [], "FailedAndUnresolvableNodes": dict.fromkeys(nodes, f"gpuslice: {reason}")}

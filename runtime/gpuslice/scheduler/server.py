@@ -6,6 +6,7 @@ from aiohttp import web
 from gpuslice.core.errors import Refusal
 from gpuslice.core.manifest import Json
 from gpuslice.kube.api import ApiError
+from gpuslice.scheduler.eviction import Preemptor
 from gpuslice.scheduler.extender import Extender
 from gpuslice.scheduler.leadership import Leadership
 
@@ -13,23 +14,26 @@ _TAKE_OVER_SECONDS = 20  # below the httpTimeout in kube-scheduler's configurati
 _LARGEST_REQUEST = 32 << 20
 
 
-def extender_app(extender: Extender, leadership: Leadership) -> web.Application:
+def extender_app(extender: Extender, preemptor: Preemptor, leadership: Leadership) -> web.Application:
+    async def decide(verb: str, arguments: Json) -> object:
+        if not await leadership.wait(_TAKE_OVER_SECONDS):
+            raise Refusal("this replica is not the leader yet")
+        if verb == "filter":
+            return extender.filter(arguments["Pod"], arguments["NodeNames"] or [])
+        if verb == "prioritize":
+            return extender.prioritize(arguments["Pod"], arguments["NodeNames"] or [])
+        if verb == "preempt":
+            return await preemptor.review(arguments["Pod"], arguments["NodeNameToMetaVictims"] or {})
+        await extender.bind(*(arguments[key] for key in ("PodNamespace", "PodName", "PodUID", "Node")))
+        return {}
+
     async def answer(request: web.Request) -> web.Response:
-        arguments = msgspec.json.decode(await request.read(), type=Json)
-        result: Json = {}
         try:
-            if not await leadership.wait(_TAKE_OVER_SECONDS):
-                raise Refusal("this replica is not the leader yet")
-            if request.match_info["verb"] == "filter":
-                result = extender.filter(arguments["Pod"], arguments["NodeNames"] or [])
-            else:
-                await extender.bind(
-                    *(arguments[key] for key in ("PodNamespace", "PodName", "PodUID", "Node"))
-                )
+            result = await decide(request.match_info["verb"], msgspec.json.decode(await request.read(), type=Json))
         except (Refusal, ApiError) as error:
             result = {"Error": f"gpuslice: {error}"}
         return web.Response(body=msgspec.json.encode(result), content_type="application/json")
 
     app = web.Application(client_max_size=_LARGEST_REQUEST)
-    app.router.add_post("/{verb:filter|bind}", answer)
+    app.router.add_post("/{verb:filter|prioritize|preempt|bind}", answer)
     return app

@@ -1,13 +1,11 @@
-"""The leader's chores: end stale holds, place pods that went round it, and wake pods that now fit."""
+"""The leader's chores: end stale holds, and place pods that went round it."""
 
 import asyncio
-import contextlib
 import logging
 import time
 
 from gpuslice.core import names
 from gpuslice.core.errors import Refusal
-from gpuslice.core.placement import options
 from gpuslice.core.pods import GpuPod, gpu_pod
 from gpuslice.kube import events
 from gpuslice.kube.api import Api, ApiError, pod_path
@@ -29,11 +27,11 @@ class Upkeep:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
+            self._extender.groups.upkeep(time.monotonic())
             if self._leadership.leading:
                 try:
                     await self._end_stale_holds()
                     await self._place_strays()
-                    await self._wake_those_that_fit()
                 except ApiError as error:
                     log.warning("%s", error)
                     await asyncio.sleep(1)
@@ -41,7 +39,8 @@ class Upkeep:
     async def _end_stale_holds(self) -> None:
         books = self._books
         for uid, hold in list(books.holds.items()):
-            if time.monotonic() - hold.since < _HOLD_SECONDS:
+            kept = hold.stage is Stage.NOMINATED and uid in books.unbound
+            if kept or self._extender.groups.is_launching(hold.pod) or time.monotonic() - hold.since < _HOLD_SECONDS:
                 continue
             landed = hold.stage is Stage.SENT and await self._is_placed(hold.pod)
             if books.holds.get(uid) is not hold:
@@ -65,7 +64,7 @@ class Upkeep:
             if not (waiting and wants_gpus and pod.node in books.ledger.nodes and self._leadership.leading):
                 continue
             try:
-                await self._annotate(pod, names.PLACEMENT, self._extender.commit(pod, pod.node))
+                await annotate(self._api, pod, names.PLACEMENT, self._extender.commit(pod, pod.node))
             except Refusal as refusal:
                 if self._told.get(pod.uid) != str(refusal):
                     self._told[pod.uid] = str(refusal)
@@ -73,19 +72,8 @@ class Upkeep:
                     message = f"bound to {pod.node} without the gpuslice scheduler, and waiting: {refusal}"
                     await events.warn(self._api, "gpuslice-scheduler", subject, "FailedPlacement", message)
 
-    async def _wake_those_that_fit(self) -> None:
-        """kube-scheduler may have retried a pod before we saw the room, and would then wait five minutes."""
-        books = self._books
-        if not books.room_appeared:
-            return
-        books.room_appeared = False
-        for uid in list(books.refused):
-            pod = books.unbound.get(uid)
-            if pod and pod.request and options(books.ledger, pod.request, books.ledger.nodes):
-                with contextlib.suppress(ApiError):  # kube-scheduler's own retry remains
-                    await self._annotate(pod, names.RETRY, str(time.time_ns()))
 
-    async def _annotate(self, pod: GpuPod, key: str, value: str) -> None:
-        # Through the status, which a scheduler may write anyway.
-        patch = {"metadata": {"uid": pod.uid, "annotations": {key: value}}}
-        await self._api.patch(pod_path(pod.namespace, pod.name) + "/status", patch, seconds=BIND_SECONDS)
+async def annotate(api: Api, pod: GpuPod, key: str, value: str) -> None:
+    # Through the status, which a scheduler may write anyway.
+    patch = {"metadata": {"uid": pod.uid, "annotations": {key: value}}}
+    await api.patch(pod_path(pod.namespace, pod.name) + "/status", patch, seconds=BIND_SECONDS)

@@ -1,0 +1,41 @@
+"""A stored node, reduced to what placement needs."""
+
+import msgspec
+
+from gpuslice.core import names, records
+from gpuslice.core.errors import Refusal
+from gpuslice.core.inventory import Inventory
+from gpuslice.core.ledger import Host
+from gpuslice.core.manifest import Json
+from gpuslice.core.pods import host_figures
+
+
+class GpuNode(msgspec.Struct, frozen=True):
+    name: str
+    inventory: Inventory
+    host: Host = Host()
+    shunned: bool = False  # it has a PreferNoSchedule taint
+    fault: str = ""
+
+
+def gpu_node(manifest: Json) -> GpuNode | None:
+    """None for a node that gpuslice does not serve."""
+    name, annotations = manifest["metadata"]["name"], manifest["metadata"].get("annotations") or {}
+    if names.INVENTORY not in annotations:
+        return None
+    try:
+        inventory = records.decode(Inventory, names.INVENTORY, annotations[names.INVENTORY])
+    except Refusal as refusal:
+        return GpuNode(name, Inventory(()), fault=f"it takes no GPU pods: {refusal}")
+    cordoned = set(annotations.get(names.CORDONED_GPUS, "").lower().replace(",", " ").split())
+    gpus = tuple(
+        msgspec.structs.replace(gpu, cordoned=bool(cordoned & {gpu.uuid.lower(), str(gpu.index)})) for gpu in inventory.gpus
+    )
+    unknown = cordoned - {known for gpu in gpus for known in (gpu.uuid.lower(), str(gpu.index))}
+    return GpuNode(
+        name,
+        msgspec.structs.replace(inventory, gpus=gpus),
+        host_figures((manifest.get("status") or {}).get("allocatable") or {}),
+        any(taint.get("effect") == "PreferNoSchedule" for taint in (manifest.get("spec") or {}).get("taints") or ()),
+        f"{names.CORDONED_GPUS} names {min(unknown)!r}, which is none of its GPUs' indexes or UUIDs" if unknown else "",
+    )

@@ -1,0 +1,146 @@
+"""Preemption. kube-scheduler never preempts for a pod that only we refuse, so that is ours to do."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+
+from gpuslice.core.fitting import fit_node
+from gpuslice.core.manifest import Json
+from gpuslice.core.placement import alias_rows
+from gpuslice.core.pods import NO_GPU, GpuPod, gpu_pod
+from gpuslice.core.preemption import Clearing, cheapest_clearing, clearing_on, protected_by_budgets
+from gpuslice.kube import events
+from gpuslice.kube.api import Api, ApiError, pod_path
+from gpuslice.scheduler.books import Books, Stage, Waiting, group_of
+
+log = logging.getLogger(__name__)
+
+_PROTECTED_SECONDS = 10  # how long a budget's refusal is believed
+_MOST_SEARCHES = 8
+
+
+class Preemptor:
+    def __init__(self, api: Api, books: Books) -> None:
+        self._api, self._books = api, books
+        self._protected: dict[str, float] = {}
+        self._evicted: set[str] = set()  # until our watch shows them going
+
+    def could_preempt(self, pod: GpuPod) -> bool:
+        books = self._books
+        kept_for = (hold.pod.priority for hold in books.holds.values() if hold.stage is Stage.NOMINATED)
+        lowest = min([*books.priorities, *kept_for], default=pod.priority)
+        return pod.may_preempt and lowest < pod.priority and not group_of(pod)
+
+    def is_clearing_for(self, uid: str) -> bool:
+        """Whether the room that is kept for the pod will be free once those that are leaving have gone."""
+        books, kept = self._books, self._books.held_placement(uid)
+        if kept is None or kept.node not in books.ledger.nodes:
+            return False
+        going = {uid, *(other for other in books.ledger.bookings_on(kept.node) if self._is_leaving(other))}
+        return fit_node(kept.node, books.ledger.states_without(kept.node, going), books.holds[uid].pod.request or NO_GPU) is not None
+
+    async def make_room(self, waiting: Waiting) -> None:
+        books, pod = self._books, waiting.pod
+        for _ in range(_MOST_SEARCHES):
+            clearing = self._search(waiting)
+            if clearing is None:
+                return
+            victims = [books.placed[uid] for uid in clearing.victims if uid in books.placed]
+            if await self._any_protected(victims):
+                continue
+            # The answers took time, and the cluster may have moved on.
+            if books.waiting.get(pod.uid) is None or books.stage(pod.uid) not in (None, Stage.NOMINATED):
+                return
+            if self._search(waiting) != clearing:
+                continue
+            for uid in clearing.victims:
+                if books.stage(uid) is Stage.NOMINATED:
+                    books.release(uid)
+            books.hold(pod, clearing.placement, Stage.NOMINATED, time.monotonic())
+            books.room_appeared = True
+            for victim in victims:
+                await self._evict(victim, pod)
+            return
+
+    async def review(self, manifest: Json, proposals: dict[str, Json]) -> Json:
+        """kube-scheduler's own victims, when it lacks CPU or whole GPUs. It may take those only where the GPU
+        will then fit too and no budget is broken."""
+        books, pod, approved = self._books, gpu_pod(manifest), {}
+        for node, proposal in proposals.items():
+            if pod is None or pod.request is None or node not in books.ledger.nodes:
+                approved[node] = proposal
+                continue
+            theirs = {victim["UID"] for victim in proposal["Pods"] or ()}
+            if proposal.get("NumPDBViolations") or group_of(pod):
+                continue
+            evictable, leaving = self._evictable(pod, nominations=False), {pod.uid, *theirs, *self._leaving()}
+            if fit_node(node, books.ledger.states_without(node, leaving), pod.request):
+                approved[node] = proposal
+            elif clearing := clearing_on(books.ledger, pod.request, node, evictable, leaving):
+                if not await self._any_protected([books.placed[uid] for uid in (*theirs, *clearing.victims) if uid in books.placed]):
+                    approved[node] = {**proposal, "Pods": [{"UID": uid} for uid in (*theirs, *clearing.victims)]}
+        return {"NodeNameToMetaVictims": approved}
+
+    def _search(self, waiting: Waiting) -> Clearing | None:
+        books, pod = self._books, waiting.pod
+        request, grid = pod.request or NO_GPU, books.cluster.grid
+        nodes = (grid.names[row] for row in alias_rows(books.cluster, request.constraints, waiting.rows) if grid.served[row])
+        return cheapest_clearing(books.ledger, request, nodes, self._evictable(pod, nominations=True), {pod.uid, *self._leaving()})
+
+    def _evictable(self, pod: GpuPod, nominations: bool) -> dict[str, int]:
+        now, books = time.monotonic(), self._books
+        self._protected = {uid: until for uid, until in self._protected.items() if until > now}
+        lower = {uid: other.priority for uid, other in books.placed.items() if other.priority < pod.priority}
+        if nominations:  # taking the room kept for a lesser pod harms no one who runs
+            kept = (uid for uid, hold in books.holds.items() if hold.stage is Stage.NOMINATED and hold.pod.priority < pod.priority)
+            lower.update(dict.fromkeys(kept, -(2**32)))
+        return {uid: priority for uid, priority in lower.items() if uid not in self._protected}
+
+    def _is_leaving(self, uid: str) -> bool:
+        return uid in self._books.placed and (self._books.placed[uid].terminating or uid in self._evicted)
+
+    def _leaving(self) -> set[str]:
+        self._evicted &= self._books.placed.keys()
+        return self._evicted | {uid for uid, pod in self._books.placed.items() if pod.terminating}
+
+    async def _any_protected(self, victims: Sequence[GpuPod]) -> bool:
+        """All are checked before any goes. A dry run alone would pass two pods under a budget for one."""
+        found = await asyncio.gather(*(self._api.find(pod_path(victim.namespace, victim.name)) for victim in victims))
+        budgets = [
+            budget
+            for namespace in {victim.namespace for victim in victims}
+            for budget in (await self._api.get(f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"))["items"]
+        ]
+        protected = protected_by_budgets([manifest for manifest in found if manifest], budgets)
+        for victim in victims:
+            if not protected and not await self._request_eviction(victim, {"dryRun": ["All"]}):
+                protected.add(victim.uid)
+        self._protected.update(dict.fromkeys(protected, time.monotonic() + _PROTECTED_SECONDS))
+        return bool(protected)
+
+    async def _evict(self, victim: GpuPod, preemptor: GpuPod) -> None:
+        if not await self._request_eviction(victim, {}):
+            if self._books.stage(preemptor.uid) is Stage.NOMINATED:
+                self._books.release(preemptor.uid)
+            raise ApiError(429, f"{victim.namespace}/{victim.name} could not be evicted after all")
+        self._evicted.add(victim.uid)
+        log.info("evicted %s/%s for %s/%s", victim.namespace, victim.name, preemptor.namespace, preemptor.name)
+        subject = events.reference("Pod", victim.namespace, victim.name, victim.uid)
+        message = f"evicted to free its GPU for a pod of priority {preemptor.priority}"
+        await events.warn(self._api, "gpuslice-scheduler", subject, "Preempted", message)
+
+    async def _request_eviction(self, victim: GpuPod, options: Json) -> bool:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": victim.name, "namespace": victim.namespace},
+            "deleteOptions": {"preconditions": {"uid": victim.uid}, **options},
+        }
+        try:
+            await self._api.create(pod_path(victim.namespace, victim.name) + "/eviction", eviction)
+        except ApiError as error:
+            if not error.status:
+                raise
+            return error.status == 404
+        return True

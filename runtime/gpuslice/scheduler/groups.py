@@ -1,0 +1,115 @@
+"""Groups, which start all together or not at all.
+
+Members hold nothing while they wait. Once enough have come, room is reserved for all of them in one step, so two
+groups never hold part of what the other needs. Their binds then wait for one another.
+"""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from gpuslice.core.errors import Refusal
+from gpuslice.core.explanation import explain
+from gpuslice.core.fitting import hardest_first
+from gpuslice.core.grid import Array
+from gpuslice.core.placement import place, with_host_room
+from gpuslice.core.pods import NO_GPU, GpuPod
+from gpuslice.scheduler.books import Books, Stage, Waiting, group_of
+
+GATHERING_SECONDS = 20  # below the httpTimeout in kube-scheduler's configuration
+_REST_SECONDS = 10  # after a failed start, so that a group that cannot gather does not keep the room
+
+Key = tuple[str, str]
+
+
+@dataclass
+class Launch:
+    members: set[str]
+    deadline: float
+    arrived: set[str] = field(default_factory=set)
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Groups:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._launches: dict[Key, Launch] = {}
+        self._resting_until: dict[Key, float] = {}
+        self.to_wake: set[str] = set()
+
+    def is_launching(self, pod: GpuPod) -> bool:
+        launch = self._launches.get(group_of(pod) or ("", ""))
+        return launch is not None and pod.uid in launch.members
+
+    def must_gather(self, pod: GpuPod) -> bool:
+        """A pod that joins a group which already runs needs no one."""
+        key = group_of(pod)
+        return key is not None and not self.is_launching(pod) and (key in self._launches or self._lacking(key, pod) > 1)
+
+    def try_launch(self, pod: GpuPod, now: float) -> str:
+        """Reserve room for the waiting pod's whole group, or say why not."""
+        books, key = self._books, group_of(pod) or ("", "")
+        if key in self._launches or now < self._resting_until.get(key, 0):
+            return f"group {key[1]} is starting, or has just failed to; this pod is tried again shortly"
+        members = [each for each in books.waiting.values() if group_of(each.pod) == key and not each.pod.terminating]
+        lacking = self._lacking(key, pod)
+        if len(members) < lacking:
+            return f"group {key[1]} starts when {lacking} of its pods can be scheduled, and so far {len(members)} can"
+        chosen = sorted(members, key=lambda each: (each.pod.uid != pod.uid, each.since))[:lacking]
+        for count, member in enumerate(sorted(chosen, key=_largest_first)):
+            if reason := self._reserve(member.pod, member.rows, now):
+                for each in chosen:
+                    books.withdraw(each.pod.uid)
+                return f"group {key[1]} has room for only {count} of its {lacking} pods; the next {reason}"
+        self._launches[key] = Launch({member.pod.uid for member in chosen}, now + GATHERING_SECONDS)
+        self.to_wake |= self._launches[key].members
+        return ""
+
+    async def gather(self, pod: GpuPod) -> None:
+        """Return once every member has come to be bound."""
+        key = group_of(pod) or ("", "")
+        launch = self._launches[key]
+        launch.arrived.add(pod.uid)
+        if launch.arrived == launch.members:
+            del self._launches[key]
+            launch.over.set()
+        await launch.over.wait()
+        if launch.arrived != launch.members:
+            raise Refusal(f"not every pod of group {key[1]} could be scheduled, so none starts")
+
+    def abandon(self, pod: GpuPod, now: float) -> None:
+        self._abandon(group_of(pod) or ("", ""), now)
+
+    def upkeep(self, now: float) -> None:
+        for key, launch in list(self._launches.items()):
+            if now > launch.deadline or not launch.members <= self._books.holds.keys():
+                self._abandon(key, now)
+        if rested := [key for key, until in self._resting_until.items() if now >= until]:
+            self._books.room_appeared = True
+            self._resting_until = {key: until for key, until in self._resting_until.items() if key not in rested}
+
+    def _abandon(self, key: Key, now: float) -> None:
+        launch = self._launches.pop(key)
+        self._resting_until[key] = now + _REST_SECONDS
+        for uid in launch.members:
+            if self._books.stage(uid) is Stage.RESERVED:
+                self._books.release(uid)
+        launch.over.set()
+
+    def _lacking(self, key: Key, pod: GpuPod) -> int:
+        books = self._books
+        sent = sum(hold.stage is Stage.SENT and group_of(hold.pod) == key for hold in books.holds.values())
+        return (pod.request or NO_GPU).constraints.group_size - books.placed_members[key] - sent
+
+    def _reserve(self, pod: GpuPod, rows: Array, now: float) -> str:
+        """kube-scheduler judged each member alone, so their CPU and memory together are ours to check."""
+        cluster, request = self._books.cluster, pod.request or NO_GPU
+        roomy = with_host_room(cluster, pod.host, rows)
+        if placement := place(cluster, request, pod.host, roomy):
+            self._books.hold(pod, placement, Stage.RESERVED, now)
+            return ""
+        return explain(cluster, request, roomy) if len(roomy) or not len(rows) else "finds no node with enough CPU and memory"
+
+
+def _largest_first(member: Waiting) -> tuple[int, int, int]:
+    share = hardest_first(member.pod.request or NO_GPU)[0][1]
+    return -share.gpus * share.milligpu, -(share.memory_bytes or 0), len(member.rows)
