@@ -37,7 +37,7 @@ def render(template, kubernetes_minor, ca_certificate="", **variables):
     return [document for document in yaml.safe_load_all(text) if document]
 
 
-def gpu_node(name, cards_gib=(16, 16), model="Tesla T4", cpu="64", memory="256Gi"):
+def gpu_node(name, cards_gib=(16, 16), model="Tesla T4", cpu="64", memory="256Gi", **spec):
     """A Node as its kubelet and the node daemon would leave it."""
     gpus = tuple(Gpu(f"GPU-{name}-{index}", index, model, size * GIB) for index, size in enumerate(cards_gib))
     room = {"cpu": cpu, "memory": memory, "pods": "250", names.SLOT: "256", names.WHOLE_GPU: str(len(gpus))}
@@ -49,6 +49,7 @@ def gpu_node(name, cards_gib=(16, 16), model="Tesla T4", cpu="64", memory="256Gi
             "labels": {"kubernetes.io/hostname": name},
             "annotations": {names.INVENTORY: records.encode(Inventory(gpus))},
         },
+        "spec": spec,
         "status": {
             "capacity": room,
             "allocatable": room,
@@ -69,3 +70,7 @@ def pod(name, namespace="default", limits=None, annotations=None, labels=None, k
         "metadata": {key: value for key, value in metadata.items() if value},
         "spec": {"containers": [container(limits=limits)], "terminationGracePeriodSeconds": 0, **spec},
     }
+
+
+def share(name, milligpu, **fields):
+    return pod(name, limits={names.MILLIGPU: milligpu}, **fields)

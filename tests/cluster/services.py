@@ -1,5 +1,6 @@
 """The manager and the scheduler as local processes, under the installer's own RBAC and configuration."""
 
+import itertools
 import json
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import yaml
 
+from tests.cluster.link import Link
 from tests.cluster.manifests import NAMESPACE, pod, render
 from tests.lab.pki import Authority
 from tests.lab.shell import DIES_WITH_US, last_lines, wait_for
@@ -42,6 +44,9 @@ class Services:
         self.webhook_port = self.free_port()
         self.manager = None
         self.schedulers = []
+        self.link = Link(int(cluster.server.rpartition(":")[2]))  # the extenders' way to the API server
+        stack.callback(self.link.close)
+        self.numbers = itertools.count()
 
     def render(self, template):
         return render(template, self.minor, self.authority.certificate.read_text(), **self.variables)
@@ -67,6 +72,13 @@ class Services:
         self.manager.start()
         wait_for("the webhook to be called", self.webhook_answers, explain=self.manager.output)
 
+    def start_second_manager(self):
+        """It runs the controller, and no admission call reaches it."""
+        ports = [f"--port={self.free_port()}", f"--health-port={(health_port := self.free_port())}"]
+        second = self._process("second-manager", [*self.manager.command, *ports])
+        second.start()
+        wait_for("the second manager", lambda: answers(f"http://127.0.0.1:{health_port}/readyz"), 120, second.output)
+
     def register_webhook(self):
         (configuration,) = self.render("admission.yml.j2")
         for webhook in configuration["webhooks"]:
@@ -80,11 +92,15 @@ class Services:
         result = self.cluster.kubectl("create", "-f-", "--dry-run=server", "-ojson", input=trial, check=False)
         return "gpuslice.io/request" in result.stdout
 
-    def start_scheduler(self):
+    def start_scheduler(self, through_link=True):
         """One more replica, as (kube-scheduler, extender)."""
         name, port, health_port = f"scheduler-{len(self.schedulers)}", self.free_port(), self.free_port()
         options = [f"--identity={name}", f"--port={port}", f"--health-port={health_port}"]
         command = self._command("scheduler", "extender", [*options, "--health-address=127.0.0.1"])
+        if through_link:
+            kubeconfig = self._kubeconfig("scheduler")
+            kubeconfig.write_text(kubeconfig.read_text().replace(self.cluster.server, f"https://127.0.0.1:{self.link.port}"))
+            command.append(f"--kubeconfig={kubeconfig}")
         extender = self._process(f"{name}-extender", command)
         extender.start()
         wait_for(

@@ -1,9 +1,9 @@
 """gpuslice check: read manifests and print the verdict on each pod."""
 
 import json
-import sys
 from pathlib import Path
 
+from gpuslice.cli.terminal import plain, read_input
 from gpuslice.core.dialects.base import Settings
 from gpuslice.core.documents import LARGEST_INPUT, read_objects
 from gpuslice.core.errors import Refusal
@@ -22,7 +22,7 @@ def check_files(arguments: list[str], settings: Settings, as_json: bool) -> int:
         print(json.dumps([_entry(file, verdict) for file, verdict in results], indent=2))
     else:
         for file, verdict in results:
-            print(*map(_plain, _lines(file, verdict)), sep="\n")
+            print(*map(plain, _lines(file, verdict)), sep="\n")
         if not results:
             print("no pod or pod template found")
     return int(any(verdict.error for _, verdict in results))
@@ -39,8 +39,7 @@ def _files(argument: str) -> list[str]:
 
 def _verdicts(file: str, settings: Settings) -> list[Verdict]:
     try:
-        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
-            data = stream.read(LARGEST_INPUT + 1)
+        data = read_input(file, LARGEST_INPUT)
         return [verdict for item in read_objects(data) for verdict in judge(item, settings)]
     except IsADirectoryError:
         return [Verdict(None, None, f"this directory holds no {', '.join(_SUFFIXES)} file")]
@@ -80,8 +79,3 @@ def _lines(file: str, verdict: Verdict) -> list[str]:
         ceiling = f", at most {share.milligpu_limit} milligpu" if share.milligpu_limit < FULL else ""
         lines.append(f"  {', '.join(share.containers)}: {share.describe()}{ceiling}")
     return lines + [f"  warning: {warning}" for warning in verdict.warnings]
-
-
-def _plain(line: str) -> str:
-    """Names come from the files, and must not reach the terminal as escape codes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

@@ -1,10 +1,12 @@
 """The gpuslice command. Each subcommand imports what it needs only when it runs."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from gpuslice.cli.terminal import plain
 from gpuslice.core.errors import Refusal
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -28,6 +30,28 @@ def check(
     from gpuslice.core.dialects.base import Settings
 
     raise typer.Exit(check_files(files, Settings(gpushare_unit), as_json=output == "json"))
+
+
+@app.command()
+def plan(
+    nodes: Annotated[str, typer.Option(metavar="FILE", help="An openb table, or `kubectl get nodes -o json`.")],
+    pods: Annotated[str, typer.Option(metavar="FILE", help="An openb table, manifests or kubectl's output.")],
+    policy: Literal["pack", "bestfit", "spread"] = "pack",
+    inflate: Annotated[
+        float | None, typer.Option(help="Shuffle, and copy pods until they ask for this much of the GPUs.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="For --inflate. Default: 0.")] = None,
+    spread_cpu_pods: Annotated[
+        bool, typer.Option("--spread-cpu-pods", help="Place pods without GPUs as kube-scheduler would.")
+    ] = False,
+    placements: Annotated[Path | None, typer.Option(metavar="OUT.csv", help="Write pod,node,gpus.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw allocation against demand.")] = None,
+    output: Annotated[Literal["text", "json"], typer.Option("--output", "-o")] = "text",
+) -> None:
+    """Say what would fit on some nodes, with the scheduler's own placement."""
+    from gpuslice.cli.plan import Choices, plan
+
+    plan(nodes, pods, Choices(policy, inflate, seed, spread_cpu_pods, placements, plot, output == "json"))
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -57,5 +81,5 @@ def main() -> None:
     try:
         app()
     except Refusal as refusal:
-        print(f"gpuslice: {refusal}", file=sys.stderr)
+        print(plain(f"gpuslice: {refusal}"), file=sys.stderr)
         sys.exit(2)

@@ -1,6 +1,7 @@
 """What a node daemon says of its node: labels, the inventory record, and one condition."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from gpuslice.core.manifest import Json
 
 _FAMILIES = {3: "kepler", 5: "maxwell", 6: "pascal", 7: "volta", 8: "ampere", 9: "hopper"}
 _FAMILIES_BY_MINOR = {(7, 5): "turing", (8, 9): "ada-lovelace"}
+_FOREIGN_STEP = 256 << 20
 _BLACKWELL = (10, 11, 12)
 
 
@@ -68,6 +70,21 @@ def with_lost_gpus(answering: Inventory, last: Inventory, silent_count: int) -> 
     lost = [gpu for gpu in withdrawn(last).gpus if gpu.uuid not in seen][:silent_count]
     gpus = sorted([*answering.gpus, *lost], key=lambda gpu: gpu.index)
     return msgspec.structs.replace(answering, gpus=tuple(gpus))
+
+
+def with_foreign_use(inventory: Inventory, last: Inventory, used: Mapping[str, int]) -> Inventory:
+    """In steps, and slow to fall, because each change to a Node makes the scheduler retry every waiting pod.
+    A display server's few MiB are left out, or no pod could have that card whole."""
+    before = {gpu.uuid: gpu.foreign_bytes for gpu in last.gpus}
+
+    def figure(uuid: str) -> int:
+        size, earlier = used.get(uuid, 0), before.get(uuid, 0)
+        if size < _FOREIGN_STEP // 2:
+            return 0
+        return earlier if earlier - 2 * _FOREIGN_STEP < size <= earlier else -(-size // _FOREIGN_STEP) * _FOREIGN_STEP
+
+    gpus = tuple(msgspec.structs.replace(gpu, foreign_bytes=figure(gpu.uuid)) for gpu in inventory.gpus)
+    return msgspec.structs.replace(inventory, gpus=gpus)
 
 
 def status_patch(

@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from datetime import datetime
 
 from gpuslice.core import names
 from gpuslice.core.errors import quoted
@@ -11,6 +12,7 @@ from gpuslice.core.pods import gpu_pod
 API_VERSION = "kubeshare.nthu/v1"
 KIND = "SharePod"
 
+_CLAIM_SECONDS = 10
 _NOT_COPIED = {"kubectl.kubernetes.io/last-applied-configuration"}
 _META_KEYS = ("name", "namespace", "uid", "creationTimestamp", "labels", "annotations", "ownerReferences")
 
@@ -89,6 +91,18 @@ def next_step(sharepod: Json, pod: Json | None) -> Step:
     if ended and not has_finished(pod) and not pod["metadata"].get("deletionTimestamp"):
         return Step.REPLACE
     return Step.MIRROR
+
+
+def claimed(sharepod: Json, now: str) -> Json:
+    return {**sharepod, "status": {**(sharepod.get("status") or {}), "creatingSince": now}}
+
+
+def is_claimed(sharepod: Json, now: datetime) -> bool:
+    try:
+        since = datetime.fromisoformat(str((sharepod.get("status") or {})["creatingSince"]).replace("Z", "+00:00"))
+        return abs((now - since).total_seconds()) < _CLAIM_SECONDS
+    except (KeyError, ValueError, TypeError):
+        return False
 
 
 def clash(name: str) -> Condition:

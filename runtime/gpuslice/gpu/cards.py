@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
+import msgspec
 import pynvml
 
 from gpuslice.core.errors import Refusal
@@ -24,6 +25,7 @@ class Surveyor:
 
     def __init__(self) -> None:
         self._open = False
+        self._topology: dict[str, tuple[tuple[int, ...], int]] = {}
 
     def survey(self) -> Survey:
         try:
@@ -31,7 +33,7 @@ class Surveyor:
                 with contextlib.suppress(pynvml.NVMLError):  # read_inventory explains the failure
                     pynvml.nvmlInit()
                     self._open = True
-            inventory = read_inventory()
+            inventory = self._with_topology(read_inventory())
             return Survey(
                 inventory,
                 sum(not _answers(index) for index in range(pynvml.nvmlDeviceGetCount())),
@@ -45,11 +47,35 @@ class Surveyor:
             self._close()
             raise Refusal(f"NVML stopped answering ({error}): see whether nvidia-smi works") from error
 
+    def _with_topology(self, inventory: Inventory) -> Inventory:
+        if self._topology.keys() != {gpu.uuid for gpu in inventory.gpus}:
+            indexes = [gpu.index for gpu in inventory.gpus]
+            self._topology = {gpu.uuid: _neighbours(gpu.index, indexes) for gpu in inventory.gpus}
+        gpus = (
+            msgspec.structs.replace(gpu, nvlinks=self._topology[gpu.uuid][0], numa_group=self._topology[gpu.uuid][1])
+            for gpu in inventory.gpus
+        )
+        return msgspec.structs.replace(inventory, gpus=tuple(gpus))
+
     def _close(self) -> None:
         if self._open:
             self._open = False
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
+
+
+def _neighbours(index: int, indexes: list[int]) -> tuple[tuple[int, ...], int]:
+    """Its NVLink peers, and the lowest index among the cards on its NUMA node."""
+    peers, near = [], [index]
+    own = pynvml.nvmlDeviceGetHandleByIndex(index)
+    for other in set(indexes) - {index}:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(other)
+        with contextlib.suppress(pynvml.NVMLError):
+            status = pynvml.nvmlDeviceGetP2PStatus(own, handle, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+            peers += [other] * (status == pynvml.NVML_P2P_STATUS_OK)
+        with contextlib.suppress(pynvml.NVMLError):
+            near += [other] * (pynvml.nvmlDeviceGetTopologyCommonAncestor(own, handle) <= pynvml.NVML_TOPOLOGY_NODE)
+    return tuple(sorted(peers)), min(near)
 
 
 def _answers(index: int) -> bool:

@@ -51,8 +51,8 @@ class Api:
                 return None
             raise
 
-    async def create(self, path: str, body: Json, seconds: float = 30) -> Json:
-        return await self._call("POST", path, body, seconds=seconds)
+    async def create(self, path: str, body: Json, seconds: float = 30, dry_run: bool = False) -> Json:
+        return await self._call("POST", path, body, {"dryRun": "All"} if dry_run else None, seconds)
 
     async def replace(self, path: str, body: Json) -> Json:
         return await self._call("PUT", path, body)

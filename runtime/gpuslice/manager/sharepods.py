@@ -80,7 +80,12 @@ class SharePodController:
             await self._report(path, sharepod, None, [rules.clash(name)])
             return False
         if pod is None:
+            if rules.is_claimed(sharepod, datetime.now(timezone.utc)):
+                return False
             try:
+                # ResourceQuota counts a create that loses a race, so one replica first claims the work.
+                await self._api.create(pod_path(namespace), rules.pod_for(sharepod), dry_run=True)
+                sharepod = await self._api.replace(path + "/status", rules.claimed(sharepod, events.timestamp()))
                 pod = await self._api.create(pod_path(namespace), rules.pod_for(sharepod))
             except ApiError as error:
                 if error.status in (0, 409):

@@ -10,9 +10,10 @@ from pathlib import Path
 from gpuslice.core import records
 from gpuslice.core.errors import Refusal
 from gpuslice.core.inventory import Inventory
-from gpuslice.core.nodestatus import Fault, feature_labels, with_lost_gpus, withdrawn
+from gpuslice.core.nodestatus import Fault, feature_labels, with_foreign_use, with_lost_gpus, withdrawn
 from gpuslice.gpu.cards import Survey, Surveyor
 from gpuslice.host.files import write_atomically
+from gpuslice.host.processes import pod_uid_of
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,12 @@ class InventoryKeeper:
         return asyncio.wrap_future(answer)
 
     def _accept(self, survey: Survey) -> None:
-        self.inventory = with_lost_gpus(survey.inventory, self.inventory, survey.silent_count)
+        foreign = {
+            uuid: sum(size for pid, size in processes.items() if pod_uid_of(pid) == "")
+            for uuid, processes in survey.process_memory.items()
+        }
+        answering = with_foreign_use(survey.inventory, self.inventory, foreign)
+        self.inventory = with_lost_gpus(answering, self.inventory, survey.silent_count)
         if survey.first_card is None:
             self.fault = Fault("NoGpus", "NVML shows no working GPU that is free of MIG; see `nvidia-smi -L`")
         else:

@@ -32,6 +32,7 @@ class WaitingRoom:
         self._api, self._books, self._groups, self._preemptor = api, books, groups, preemptor
         self._leadership, self._reserve_after = leadership, reserve_after
         self._searched_at: dict[str, float] = {}
+        self._to_tell: list[GpuPod] = []
 
     async def run(self) -> None:
         while True:
@@ -59,6 +60,7 @@ class WaitingRoom:
         queue = sorted(books.waiting.values(), key=lambda each: (-each.pod.priority, each.since))
         woken = self._those_that_fit(queue, now) if books.room_appeared else []
         woken += [books.holds[uid].pod for uid in self._groups.to_wake if uid in books.holds]
+        woken, self._to_tell = woken + self._to_tell, []
         self._groups.to_wake.clear()
         await asyncio.gather(*map(self._wake, woken))
         await self._make_room(queue, now)
@@ -114,10 +116,10 @@ class WaitingRoom:
             if self._preemptor.could_preempt(pod):
                 await self._preemptor.make_room(each)
             if not self._preemptor.is_clearing_for(pod.uid) and books.stage(pod.uid) in (None, Stage.NOMINATED):
-                await self._keep_cards(each, starving, now)
+                self._keep_cards(each, starving, now)
             return
 
-    async def _keep_cards(self, each: Waiting, starving: bool, now: float) -> None:
+    def _keep_cards(self, each: Waiting, starving: bool, now: float) -> None:
         books, pod = self._books, each.pod
         before, grid = books.held_placement(pod.uid), books.cluster.grid
         books.withdraw(pod.uid)
@@ -128,7 +130,7 @@ class WaitingRoom:
             books.hold(pod, kept, Stage.NOMINATED, now)
         if kept != before:
             books.room_appeared = True
-            await self._wake(pod)  # so that its status says what it now waits for
+            self._to_tell.append(pod)  # so that its status says what it now waits for
 
     def _is_whole(self, uid: str) -> bool:
         booking = self._books.ledger.booking(uid)

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from tests.cluster.manifests import GIB, pod
-from tests.cluster.nodes.workspace import recorded_gpus
+from tests.cluster.namespace import gpus_of
 from tests.lab.shell import REPOSITORY, wait_for
 
 pytestmark = pytest.mark.slow
@@ -30,10 +30,10 @@ def test_every_dialects_example_runs_under_the_example_quota(space):
     pods = {item["metadata"].get("labels", {}).get("app", name): item for name, item in space.await_running(8).items()}
     for name, item in pods.items():
         seen = space.run(item["metadata"]["name"], "gpuslice-load", "info").stdout
-        assert f'"uuid": "{recorded_gpus(item)[0]}", "total_bytes": {MIB_SEEN[name] << 20},' in seen
+        assert f'"uuid": "{gpus_of(item)[0]}", "total_bytes": {MIB_SEEN[name] << 20},' in seen
     assert "4096 MiB" in space.log("native")
-    assert recorded_gpus(pods["kubeshare"]) == recorded_gpus(pods["kubeshare-deployment"])
-    assert [recorded_gpus(item) for item in pods.values()].count(recorded_gpus(pods["nvidia"])) == 1
+    assert gpus_of(pods["kubeshare"]) == gpus_of(pods["kubeshare-deployment"])
+    assert [gpus_of(item) for item in pods.values()].count(gpus_of(pods["nvidia"])) == 1
     assert "ALIYUN_COM_GPU_MEM_CONTAINER=3\n" in space.run("gpushare", "env").stdout
     assert "gpuslice" not in space.run("nvidia", "cat", "/proc/self/maps").stdout
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.cluster.manifests import GIB, container, pod
-from tests.cluster.nodes.workspace import recorded_gpus
+from tests.cluster.namespace import gpus_of
 from tests.lab.measure import measure_sharing, problems, remove_tenants
 from tests.lab.shell import wait_for
 
@@ -27,7 +27,7 @@ def test_thirty_pods_started_at_once_each_get_their_own_limit(space):
         space.apply(*(pod(name, limits={"gpuslice.io/memory": size}) for name, size in sizes.items()))
         for name, running in space.await_running(30).items():
             seen = [(gpu["uuid"], gpu["total_bytes"]) for gpu in space.gpus_seen(name)]
-            assert seen == [(recorded_gpus(running)[0], sizes[name])]
+            assert seen == [(gpus_of(running)[0], sizes[name])]
         # Forced, so that the next wave takes over slots whose containers are still running.
         space.kubectl("delete", "pods", "--all", "--force")
 

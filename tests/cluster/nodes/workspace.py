@@ -64,8 +64,3 @@ class Workspace:
     def clear(self):
         self.kubectl("delete", "deployments,daemonsets,sharepods,pods", "--all", "--wait=false")
         wait_for("the pods to end", lambda: not self.pods(), 240)
-
-
-def recorded_gpus(pod):
-    placement = json.loads(pod["metadata"]["annotations"]["gpuslice.io/placement"])
-    return [gpu["uuid"] for grant in placement["grants"] for gpu in grant["gpus"]]
