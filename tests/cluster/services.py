@@ -67,7 +67,7 @@ class Services:
             (secret / "tls.key").symlink_to(self.authority.certificate.with_suffix(".key"))
             options = [f"--ca-directory={secret}", "--host-name=localhost", "--address=127.0.0.1"]
             options += [f"--port={self.webhook_port}", f"--health-port={self.free_port()}"]
-            self.manager = self._process("manager", self._command("manager", "manager", options))
+            self.manager = self.process("manager", self._command("manager", "manager", options))
             self.register_webhook()
         self.manager.start()
         wait_for("the webhook to be called", self.webhook_answers, explain=self.manager.output)
@@ -75,7 +75,7 @@ class Services:
     def start_second_manager(self):
         """It runs the controller, and no admission call reaches it."""
         ports = [f"--port={self.free_port()}", f"--health-port={(health_port := self.free_port())}"]
-        second = self._process("second-manager", [*self.manager.command, *ports])
+        second = self.process("second-manager", [*self.manager.command, *ports])
         second.start()
         wait_for("the second manager", lambda: answers(f"http://127.0.0.1:{health_port}/readyz"), 120, second.output)
 
@@ -101,7 +101,7 @@ class Services:
             kubeconfig = self._kubeconfig("scheduler")
             kubeconfig.write_text(kubeconfig.read_text().replace(self.cluster.server, f"https://127.0.0.1:{self.link.port}"))
             command.append(f"--kubeconfig={kubeconfig}")
-        extender = self._process(f"{name}-extender", command)
+        extender = self.process(f"{name}-extender", command)
         extender.start()
         wait_for(
             "the extender", lambda: answers(f"http://127.0.0.1:{health_port}/readyz"), 120, extender.output
@@ -118,7 +118,7 @@ class Services:
         )
         own_host = ["unshare", "--user", "--map-root-user", "--uts", sys.executable, "-c", rename, name]
         program = [self.cluster.binaries / "kube-scheduler", f"--config={path}", "--secure-port=0"]
-        scheduler = self._process(name, [*own_host, *DIES_WITH_US, *program])
+        scheduler = self.process(name, [*own_host, *DIES_WITH_US, *program])
         scheduler.start()
         self.schedulers.append((scheduler, extender))
         return scheduler, extender
@@ -135,7 +135,7 @@ class Services:
     def _kubeconfig(self, service):
         return self.cluster.kubeconfig_for_service_account(NAMESPACE, f"gpuslice-{service}")
 
-    def _process(self, name, command):
+    def process(self, name, command):
         process = Process(self.cluster.directory / f"gpuslice-{name}.log", command)
         self._stack.callback(process.kill)
         return process

@@ -1,0 +1,47 @@
+"""How long the extender takes to decide, from the request's bytes to the answer's, while a cluster fills and churns."""
+
+import random
+import time
+
+import msgspec
+
+from benchmarks._report import heading, percentile, row
+from benchmarks._workload import mixed_pod
+from gpuslice.core import names, records
+from gpuslice.core.nodes import gpu_node as read_node
+from gpuslice.scheduler.books import Books, pod_record
+from gpuslice.scheduler.extender import Extender
+from tests.cluster.manifests import gpu_node
+
+PODS_PER_NODE = 12  # books about four fifths of eight GPUs
+CHURN = 5000
+
+
+def measure(node_count: int) -> None:
+    books, chance, nodes = Books(), random.Random(1), [f"node-{number}" for number in range(node_count)]
+    extender, running, times = Extender(None, books), [], []  # type: ignore[arg-type]
+    for name in nodes:
+        books.observe_node(None, read_node(gpu_node(name, [16] * 8, cpu="96", memory="512Gi")))
+    for number in range(node_count * PODS_PER_NODE + CHURN):
+        if len(running) == node_count * PODS_PER_NODE:
+            books.observe_pod(running.pop(chance.randrange(len(running))), None)
+        manifest = mixed_pod(str(number), chance)
+        manifest["metadata"]["uid"] = str(number)
+        books.observe_pod(None, waiting := pod_record(manifest))
+        request = msgspec.json.encode({"Pod": manifest, "NodeNames": nodes})
+        began = time.perf_counter()
+        arguments = msgspec.json.decode(request)
+        msgspec.json.encode(answer := extender.filter(arguments["Pod"], arguments["NodeNames"]))
+        times.append(1000 * (time.perf_counter() - began))
+        manifest["spec"]["nodeName"] = answer["NodeNames"][0]
+        manifest["metadata"]["annotations"][names.PLACEMENT] = records.encode(books.held_placement(str(number)))
+        running.append(pod_record(manifest))
+        books.observe_pod(waiting, running[-1])
+    for phase, values in (("filling", times[:-CHURN]), ("churning", times[-CHURN:])):
+        row(f"{node_count:,}", phase, f"{len(values):,}", *(f"{percentile(values, part):.2f}" for part in (0.5, 0.99)))
+
+
+if __name__ == "__main__":
+    heading("Nodes", "Phase", "Decisions", "Median, ms", "p99, ms")
+    for count in (1000, 5000):
+        measure(count)

@@ -1,0 +1,71 @@
+"""The node daemon's decisions."""
+
+import base64
+import json
+
+import pytest
+
+from gpuslice.core.checkpoint import allocations, cdi_name
+from gpuslice.core.errors import Refusal
+from gpuslice.core.inventory import Gpu, Inventory
+from gpuslice.core.ledger import Grant, Placement, Portion
+from gpuslice.core.nodestatus import status_patch, with_foreign_use, with_lost_gpus
+from gpuslice.core.pods import GpuPod
+from gpuslice.core.starting import plan_start
+from gpuslice.host.processes import pod_uid_in
+
+MIB, GIB = 1 << 20, 1 << 30
+CARDS = Inventory((Gpu("GPU-0", 0, "T4", 16 * GIB), Gpu("GPU-1", 1, "T4", 16 * GIB)))
+UID = "0a1b2c3d-0000-1111-2222-333344445555"
+
+
+def placed(milligpu):
+    placement = Placement("node", (Grant(("main",), (Portion("GPU-0", milligpu, 1000, GIB),)),))
+    return GpuPod(UID, "team", "pod", "node", "Pending", None, placement)
+
+
+def test_every_container_with_the_devices_is_found_by_its_own_token():
+    def entry(container, digit, device):
+        response = base64.b64encode(b"\x12\x07" + cdi_name("t" + digit * 32).encode()).decode()
+        return {"PodUID": UID, "ContainerName": container, "ResourceName": "slot", "DeviceIDs": {"-1": [device]}, "AllocResp": response}
+
+    entries = [entry("init", "1", "slot-0"), entry("main", "2", "slot-0"), entry("other", "3", "slot-1")]
+    found = allocations(json.dumps({"Data": {"PodDeviceEntries": entries}}).encode(), "slot", ["slot-0"])
+    assert [(each.container, each.token[1]) for each in found] == [("init", "1"), ("main", "2")]
+    with pytest.raises(Refusal, match="format that gpuslice does not know"):
+        allocations(b'{"Data": []}', "slot", ["slot-0"])
+
+
+def test_a_share_that_would_overfill_its_gpu_does_not_start():
+    assert plan_start(placed(600), "main", CARDS.gpus, [placed(400).booking]).limits.gpus[0].request == 600
+    with pytest.raises(Refusal, match="overfill GPU-0 by 200 milligpu"):
+        plan_start(placed(600), "main", CARDS.gpus, [placed(600).booking])
+
+
+def test_foreign_use_is_published_in_steps_that_do_not_flap():
+    last, published = CARDS, []
+    for mib in (20, 1000, 900, 1020, 1100, 700, 0):
+        last = with_foreign_use(CARDS, last, {"GPU-0": mib * MIB})
+        published.append(last.gpus[0].foreign_bytes // MIB)
+    assert published == [0, 1024, 1024, 1024, 1280, 768, 0]
+
+
+def test_a_lost_card_stays_on_record_as_unhealthy():
+    assert [gpu.healthy for gpu in with_lost_gpus(Inventory(CARDS.gpus[1:]), CARDS, 1).gpus] == [False, True]
+
+
+def test_a_node_that_is_right_gets_no_write():
+    patch = status_patch({"metadata": {}}, CARDS, {"a": "b"}, None, "now")
+    assert status_patch(patch, CARDS, {"a": "b"}, None, "later") == {}
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "uid"),
+    [
+        (f"0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{UID.replace('-', '_')}.slice/cri-containerd-1.scope", UID),
+        (f"4:memory:/kubepods/besteffort/pod{UID}/1", UID),
+        ("0::/user.slice/session-1.scope", ""),
+    ],
+)
+def test_a_process_is_traced_to_its_pod(cgroup, uid):
+    assert pod_uid_in(cgroup) == uid
