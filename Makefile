@@ -25,6 +25,7 @@ test-all: test
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $$(find native tests -name '*.[ch]' -o -name '*.cu')
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/ansible-lint -q </dev/null

@@ -13,7 +13,9 @@ from tests.cluster.manifests import pod
 @functools.cache
 def _admitted(milligpu: int, cpu: int) -> str:
     gpu = {"nvidia.com/gpu": 1} if milligpu == 1000 else {"gpuslice.io/milligpu": milligpu}
-    return json.dumps(admit(pod("", limits={**gpu, "cpu": cpu, "memory": f"{4 * cpu}Gi"}), Settings()).manifest)
+    return json.dumps(
+        admit(pod("", limits={**gpu, "cpu": cpu, "memory": f"{4 * cpu}Gi"}), Settings()).manifest
+    )
 
 
 def admitted_pod(name: str, milligpu: int, cpu: int) -> Json:

@@ -35,7 +35,9 @@ def peer_environment(library: Path, limit: int, directory: Path) -> dict[str, st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, default=os.environ.get("PEER"), help="HAMi-core's libvgpu.so; default: $PEER")
+    parser.add_argument(
+        "--peer", type=Path, default=os.environ.get("PEER"), help="HAMi-core's libvgpu.so; default: $PEER"
+    )
     peer = parser.parse_args().peer
     heading("Median of 7, ns", "No hook", "gpuslice adds", *(["Peer adds", "Ratio"] if peer else []))
     with tempfile.TemporaryDirectory() as directory, Machine(Path(directory), build()) as machine:
@@ -45,10 +47,18 @@ def main() -> None:
         for name, (limit, arguments) in CASES.items():
             ways = [(None, {}), (machine.share(limit=limit, memory=4 * GIB), {})]
             ways += [(None, peer_environment(peer.resolve(), limit, machine.directory))] if peer else []
-            rounds = [[float(machine.run([program, *arguments], *way).stdout) for way in ways] for _ in range(ROUNDS)]
+            rounds = [
+                [float(machine.run([program, *arguments], *way).stdout) for way in ways]
+                for _ in range(ROUNDS)
+            ]
             bare, *hooked = map(statistics.median, zip(*rounds, strict=True))
             added = [cost - bare for cost in hooked]
-            row(name, f"{bare:.0f}", *(f"{cost:.0f}" for cost in added), *([f"{added[0] / added[1]:.3f}"] if peer else []))
+            row(
+                name,
+                f"{bare:.0f}",
+                *(f"{cost:.0f}" for cost in added),
+                *([f"{added[0] / added[1]:.3f}"] if peer else []),
+            )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How long the extender takes to decide, from the request's bytes to the answer's, while a cluster fills and churns."""
+"""The extender's time for a decision, from bytes to bytes, while a cluster fills and churns."""
 
 import random
 import time
@@ -34,11 +34,18 @@ def measure(node_count: int) -> None:
         msgspec.json.encode(answer := extender.filter(arguments["Pod"], arguments["NodeNames"]))
         times.append(1000 * (time.perf_counter() - began))
         manifest["spec"]["nodeName"] = answer["NodeNames"][0]
-        manifest["metadata"]["annotations"][names.PLACEMENT] = records.encode(books.held_placement(str(number)))
+        manifest["metadata"]["annotations"][names.PLACEMENT] = records.encode(
+            books.held_placement(str(number))
+        )
         running.append(pod_record(manifest))
         books.observe_pod(waiting, running[-1])
     for phase, values in (("filling", times[:-CHURN]), ("churning", times[-CHURN:])):
-        row(f"{node_count:,}", phase, f"{len(values):,}", *(f"{percentile(values, part):.2f}" for part in (0.5, 0.99)))
+        row(
+            f"{node_count:,}",
+            phase,
+            f"{len(values):,}",
+            *(f"{percentile(values, part):.2f}" for part in (0.5, 0.99)),
+        )
 
 
 if __name__ == "__main__":

@@ -28,23 +28,31 @@ WAYS: list[tuple[Policy, bool]] = [("bestfit", False), ("pack", False), ("pack",
 
 def allocation(directory: Path, trace: str, policy: Policy, spread_cpu_pods: bool, seed: int) -> float:
     nodes = read_nodes((directory / "openb_node_list_gpu_node.csv").read_bytes())
-    pods = inflated(read_pods((directory / f"openb_pod_list_{trace}.csv").read_bytes()), 1.3 * capacity(nodes), seed)
+    pods = inflated(
+        read_pods((directory / f"openb_pod_list_{trace}.csv").read_bytes()), 1.3 * capacity(nodes), seed
+    )
     return summarize(policy, nodes, list(Planner(nodes, policy, spread_cpu_pods).run(pods))).allocated_percent
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--traces", type=Path, default=os.environ.get("OPENB"), help="their directory; default: $OPENB")
+    parser.add_argument(
+        "--traces", type=Path, default=os.environ.get("OPENB"), help="their directory; default: $OPENB"
+    )
     parser.add_argument("--seeds", type=int, default=10)
     options = parser.parse_args()
     if options.traces is None:
         print("Packing was not measured: set OPENB to the directory of the openb traces.")
         return
-    heading("Trace", "Published best fit", "Published FGD", "`bestfit`", "`pack`", "`pack`, CPU-only pods spread")
+    heading(
+        "Trace", "Published best fit", "Published FGD", "`bestfit`", "`pack`", "`pack`, CPU-only pods spread"
+    )
     with ProcessPoolExecutor() as pool:
         for trace, published in PUBLISHED.items():
             seeds = range(42, 42 + options.seeds)
-            runs = [[pool.submit(allocation, options.traces, trace, *way, seed) for seed in seeds] for way in WAYS]
+            runs = [
+                [pool.submit(allocation, options.traces, trace, *way, seed) for seed in seeds] for way in WAYS
+            ]
             results = [[run.result() for run in way] for way in runs]
             means = (f"{statistics.mean(values):.2f} ± {statistics.pstdev(values):.2f}" for values in results)
             row(trace, *(f"{figure:.2f}" for figure in published), *means)

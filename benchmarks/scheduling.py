@@ -1,6 +1,7 @@
-"""Pods bound per second, interleaved with a stock kube-scheduler that scores all nodes, on one real API server.
+"""Pods bound per second, interleaved with a stock kube-scheduler on one real API server.
 
-Each round creates its pods first, under a scheduler that is stopped, and times them from the first bind to the last.
+Each round creates its pods first, under a scheduler that is stopped, and times them from the first bind to
+the last.
 """
 
 import argparse
@@ -33,7 +34,11 @@ PODS_PATH = pod_path("default")
 
 @contextmanager
 def control_plane() -> Iterator[Services]:
-    with tempfile.TemporaryDirectory() as directory, loopback_control_plane(Path(directory)) as cluster, deployed(cluster) as services:
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        loopback_control_plane(Path(directory)) as cluster,
+        deployed(cluster) as services,
+    ):
         yield services
 
 
@@ -48,7 +53,11 @@ async def create_all(api: Api, path: str, objects: Iterable[Json]) -> None:
 
 
 async def add_nodes(api: Api, count: int) -> None:
-    await create_all(api, "/api/v1/nodes", (gpu_node(f"node-{n}", [16] * 8, cpu="96", memory="512Gi") for n in range(count)))
+    await create_all(
+        api,
+        "/api/v1/nodes",
+        (gpu_node(f"node-{n}", [16] * 8, cpu="96", memory="512Gi") for n in range(count)),
+    )
 
 
 def start_stock_scheduler(services: Services) -> Process:
@@ -57,7 +66,9 @@ def start_stock_scheduler(services: Services) -> Process:
     config["clientConnection"]["kubeconfig"] = str(services.cluster.kubeconfig)
     path = services.cluster.directory / "stock.yaml"
     path.write_text(yaml.safe_dump(config))
-    stock = services.process("stock", [services.cluster.binaries / "kube-scheduler", f"--config={path}", "--secure-port=0"])
+    stock = services.process(
+        "stock", [services.cluster.binaries / "kube-scheduler", f"--config={path}", "--secure-port=0"]
+    )
     stock.start()
     return stock
 
@@ -88,7 +99,9 @@ async def rate(api: Api, scheduler: Process, pods: list[Json]) -> float:
 
 async def clear(services: Services) -> None:
     options = '{"kind": "DeleteOptions", "apiVersion": "v1", "gracePeriodSeconds": 0}'
-    await asyncio.to_thread(services.cluster.kubectl, "delete", f"--raw={PODS_PATH}?labelSelector=measured", "-f-", input=options)
+    await asyncio.to_thread(
+        services.cluster.kubectl, "delete", f"--raw={PODS_PATH}?labelSelector=measured", "-f-", input=options
+    )
 
 
 async def throughput(services: Services, node_count: int) -> None:
@@ -112,18 +125,32 @@ async def throughput(services: Services, node_count: int) -> None:
         hopeless = [admitted_pod(f"waiting-{number}", 100, 1) for number in range(WAITING)]
         for each in hopeless:
             annotations = each["metadata"]["annotations"]
-            annotations[names.REQUEST] = annotations[names.REQUEST].replace('"milligpu":100', f'"memory_bytes":{40 << 30}')
+            annotations[names.REQUEST] = annotations[names.REQUEST].replace(
+                '"milligpu":100', f'"memory_bytes":{40 << 30}'
+            )
         await create_all(api, PODS_PATH, hopeless)
         await one_round(ours, 1)  # until each has been refused once
         crowded = statistics.median([await one_round(ours) for _ in range(ROUNDS)])
-        row(f"{node_count:,}", f"{theirs:.0f}", f"{alone:.0f}", f"{alone / theirs:.2f}", f"{crowded:.0f}", f"{crowded / alone:.2f}")
+        row(
+            f"{node_count:,}",
+            f"{theirs:.0f}",
+            f"{alone:.0f}",
+            f"{alone / theirs:.2f}",
+            f"{crowded:.0f}",
+            f"{crowded / alone:.2f}",
+        )
 
 
 async def memory(services: Services, node_count: int = 5000, pod_count: int = 50_000) -> None:
     def placed(number: int) -> Json:
-        manifest, node = admitted_pod(f"pod-{number}", 50 + 50 * (number % 9), 1 + number % 4), f"node-{number % node_count}"
+        manifest, node = (
+            admitted_pod(f"pod-{number}", 50 + 50 * (number % 9), 1 + number % 4),
+            f"node-{number % node_count}",
+        )
         portion = Portion(f"GPU-{node}-{number // node_count % 8}", 50 + 50 * (number % 9), 1000, 1 << 30)
-        manifest["metadata"]["annotations"][names.PLACEMENT] = records.encode(Placement(node, (Grant(("main",), (portion,)),)))
+        manifest["metadata"]["annotations"][names.PLACEMENT] = records.encode(
+            Placement(node, (Grant(("main",), (portion,)),))
+        )
         manifest["spec"]["nodeName"] = node
         return manifest
 
@@ -131,8 +158,10 @@ async def memory(services: Services, node_count: int = 5000, pod_count: int = 50
         await add_nodes(api, node_count)
         await create_all(api, PODS_PATH, map(placed, range(pod_count)))
         scheduler, extender = services.start_scheduler(through_link=False)
-        await rate(api, scheduler, [mixed_pod(f"later-{number}", random.Random(number)) for number in range(100)])
-        peak = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{extender.child.pid}/status").read_text())[0]  # noqa: ASYNC240
+        await rate(
+            api, scheduler, [mixed_pod(f"later-{number}", random.Random(number)) for number in range(100)]
+        )
+        peak = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{extender.child.pid}/status").read_text())[0]
         row(f"{node_count:,}", f"{pod_count:,}", round(int(peak) * 1024 / 1e6))
 
 
@@ -141,7 +170,14 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, nargs="*", default=[200, 1000])
     parser.add_argument("--skip-memory", action="store_true")
     options = parser.parse_args()
-    heading("Nodes", "Stock, pods/s", "gpuslice, pods/s", "Ratio", "With 1,000 waiting, pods/s", "Ratio to none waiting")
+    heading(
+        "Nodes",
+        "Stock, pods/s",
+        "gpuslice, pods/s",
+        "Ratio",
+        "With 1,000 waiting, pods/s",
+        "Ratio to none waiting",
+    )
     for node_count in options.nodes:
         with control_plane() as services:
             asyncio.run(throughput(services, node_count))

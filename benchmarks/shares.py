@@ -26,16 +26,19 @@ class Tenant(NamedTuple):
 
 
 SYNCING, GRAPHS = ("--sync-every=10",), ("--sync-every=0", "--graph")
-BURSTY = Tenant(300, options=("--sync-every=5", "--pause-us=20000"), demand=200)
+BURSTY = Tenant(300, options=("--sync-every=5", "--period-us=25000"), demand=200)
 SCENARIOS = {
     "ceiling 30, 0.1 ms kernels": [Tenant(0, 300, 100)],
     "ceiling 30, 1 ms, waits after every 10": [Tenant(0, 300, 1000, SYNCING)],
     "ceiling 30, 50 ms": [Tenant(0, 300, 50_000)],
     "ceiling 30, graphs": [Tenant(0, 300, 5000, GRAPHS)],
-    "ceiling 80, 1 ms": [Tenant(0, 800)],
+    "ceiling 80, 1 ms, waits after every 10": [Tenant(0, 800, 1000, SYNCING)],
     "ceilings 30 and 70": [Tenant(0, 300), Tenant(0, 700)],
     "requests 20 and 80": [Tenant(200), Tenant(800)],
-    "requests 20 and 80, 0.1 ms, both waiting": [Tenant(200, 1000, 100, SYNCING), Tenant(800, 1000, 100, SYNCING)],
+    "requests 20 and 80, 0.1 ms, both waiting": [
+        Tenant(200, 1000, 100, SYNCING),
+        Tenant(800, 1000, 100, SYNCING),
+    ],
     "requests 20 (50 ms) and 80 (0.1 ms)": [Tenant(200, 1000, 50_000), Tenant(800, 1000, 100)],
     "requests 20 (0.1 ms) and 80 (50 ms)": [Tenant(200, 1000, 100), Tenant(800, 1000, 50_000)],
     "requests 30 (graphs) and 70": [Tenant(300, 1000, 5000, GRAPHS), Tenant(700)],
@@ -46,7 +49,11 @@ SCENARIOS = {
     "three processes in a share of 30, beside 70": [Tenant(300, processes=3), Tenant(700)],
     "ten, 0.1 to 50 ms": [
         Tenant(request, 1000, size)
-        for request, size in zip([300, 200] + [50] * 8, [1000, 100, 100, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000], strict=True)
+        for request, size in zip(
+            [300, 200] + [50] * 8,
+            [1000, 100, 100, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000],
+            strict=True,
+        )
     ],
 }
 
@@ -77,7 +84,10 @@ def accuracy(seconds: float, only: str) -> None:
     heading("Scenario", "Due, %", "Measured, %", "Worst error, points", "Busy, %")
     for name, tenants in SCENARIOS.items():
         if only in name:
-            due = [part / 1000 for part in dues([(min(t.request, t.demand), min(t.limit, t.demand)) for t in tenants])]
+            due = [
+                part / 1000
+                for part in dues([(min(t.request, t.demand), min(t.limit, t.demand)) for t in tenants])
+            ]
             with fresh_machine() as machine:
                 got = measure(machine, [start(machine, tenant) for tenant in tenants], seconds)
             worst = max(abs(one - other) for one, other in zip(due, got, strict=True))
@@ -91,22 +101,30 @@ def lone_tenant(seconds: float) -> None:
         for hooked in (False, True):
             with fresh_machine() as machine:
                 options = f"--kernel-us={kernel_us}", f"--sync-every={sync_every}", "--report-seconds=0.5"
-                busy += measure(machine, [[machine.spin(machine.share() if hooked else None, *options)]], seconds / 2)
+                busy += measure(
+                    machine, [[machine.spin(machine.share() if hooked else None, *options)]], seconds / 2
+                )
         waits = f"waits after every {sync_every}" if sync_every else "never waits"
         row(f"{kernel_us / 1000:g} ms kernels, {waits}", *(f"{100 * part:.2f}" for part in busy))
 
 
 def waking(seconds: float) -> None:
-    heading("A 1 ms kernel after a pause of", "Wakes", "Median wait, ms", "p99, ms", "Longest, ms")
+    heading("A 1 ms kernel every", "Wakes", "Median wait, ms", "p99, ms", "Longest, ms")
     # After the longer pause, the busy one has been let to queue as if it were alone.
-    for pause_us, length in ((37_000, seconds), (2_600_000, 3 * seconds)):
+    for period_us, length in ((37_000, seconds), (2_600_000, 3 * seconds)):
         with fresh_machine() as machine:
             start(machine, Tenant(700))
             time.sleep(SETTLING_SECONDS)
-            waker = machine.spin(machine.share(300), "--sync-every=1", f"--pause-us={pause_us}")
+            waker = machine.spin(machine.share(300), "--sync-every=1", f"--period-us={period_us}")
             time.sleep(length)
-            waits = [1000 * json.loads(line)["batch_seconds"] - 1 for line in waker.log.read_text().splitlines()]
-        row(f"{pause_us / 1000:g} ms", len(waits), *(f"{percentile(waits, part):.1f}" for part in (0.5, 0.99, 1)))
+            waits = [
+                1000 * json.loads(line)["batch_seconds"] - 1 for line in waker.log.read_text().splitlines()
+            ]
+        row(
+            f"{period_us / 1000:g} ms",
+            len(waits),
+            *(f"{percentile(waits, part):.1f}" for part in (0.5, 0.99, 1)),
+        )
 
 
 def timeline(seconds: float, picture: Path) -> None:
@@ -127,8 +145,12 @@ def timeline(seconds: float, picture: Path) -> None:
     figure = Figure(figsize=(8, 3), layout="constrained")
     axes = figure.subplots()
     for index, tenant in enumerate(tenants):
-        points = [(second + 1, 100 * sample[index]) for second, sample in enumerate(samples) if index < len(sample)]
-        axes.plot(*zip(*points, strict=True), label=f"request {tenant.request / 1000}, limit {tenant.limit / 1000}")
+        points = [
+            (second + 1, 100 * sample[index]) for second, sample in enumerate(samples) if index < len(sample)
+        ]
+        axes.plot(
+            *zip(*points, strict=True), label=f"request {tenant.request / 1000}, limit {tenant.limit / 1000}"
+        )
     axes.set(xlabel="seconds", ylabel="% of the simulated GPU's time", ylim=(0, 70))
     axes.grid(alpha=0.3)
     axes.legend(loc="lower left")

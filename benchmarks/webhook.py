@@ -18,14 +18,22 @@ RATE, SECONDS = 100, 30
 
 
 async def measure(services: Services) -> list[float]:
-    items = [item for path in sorted((REPOSITORY / "examples").glob("*.yaml")) for item in read_objects(path.read_bytes())]
-    requests = [{"uid": "1", "kind": {"kind": "Pod"}, "object": pod} for item in items for pod in pod_templates(item)]
+    items = [
+        item
+        for path in sorted((REPOSITORY / "examples").glob("*.yaml"))
+        for item in read_objects(path.read_bytes())
+    ]
+    requests = [
+        {"uid": "1", "kind": {"kind": "Pod"}, "object": pod} for item in items for pod in pod_templates(item)
+    ]
     bodies = itertools.cycle(json.dumps({"request": request}) for request in requests)
     tls = ssl.create_default_context(cafile=services.authority.certificate)
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
 
     async def call(due: float) -> float:
-        async with session.post(f"https://localhost:{services.webhook_port}/admit", data=next(bodies), ssl=tls) as response:
+        async with session.post(
+            f"https://localhost:{services.webhook_port}/admit", data=next(bodies), ssl=tls
+        ) as response:
             if "patch" not in (await response.json())["response"]:
                 raise RuntimeError("the webhook did not admit an example")
         return 1000 * (time.monotonic() - due)

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,20 +62,31 @@ class Build:
         common: list[str | Path] = [*_sources("simgpu"), f"-I{HERE / 'simgpu'}", *LIBRARY]
         common += [f"-I{HERE / 'simgpu/cuda'}", "-Wno-unused-parameter", f"-DSIMULATED_CUDA={version}"]
         exports = [scratch / "exports.c", f"-Wl,--version-script={scratch / 'exports.map'}"]
-        for name, own in (("libcuda", [*_sources("simgpu/cuda"), *exports]), ("libnvidia-ml", _sources("simgpu/nvml"))):
+        for name, own in (
+            ("libcuda", [*_sources("simgpu/cuda"), *exports]),
+            ("libnvidia-ml", _sources("simgpu/nvml")),
+        ):
             self._compile(scratch, f"simgpu/{name}.so.1", [*own, *common, f"-Wl,-soname,{name}.so.1"])
             link = self.out / f"simgpu/{name}.so"
             link.unlink(missing_ok=True)
             link.symlink_to(f"{name}.so.1")
 
-    def _compile(self, scratch: Path, name: str, arguments: list[str | Path] | list[Path]) -> None:
-        zig = [sys.executable, "-m", "ziglang", "cc", "-target", f"{self.arch}-linux-gnu.{OLDEST_GLIBC}", "-s"]
+    def _compile(self, scratch: Path, name: str, arguments: Sequence[object]) -> None:
+        zig = [
+            sys.executable,
+            "-m",
+            "ziglang",
+            "cc",
+            "-target",
+            f"{self.arch}-linux-gnu.{OLDEST_GLIBC}",
+            "-s",
+        ]
         compiler = ["gcc", *SANITIZERS] if self.sanitize else zig
         includes = [f"-I{scratch}"]
         for package, header in (("nvidia-cuda-runtime", "cuda.h"), ("nvidia-nvml-dev", "nvml.h")):
             includes += ["-isystem", str(headers.include_directory(package, header))]
         draft, final = scratch / Path(name).name, self.out / name
-        command = [*compiler, *FLAGS, *includes, *arguments, "-ldl", "-lpthread", "-o", draft]
+        command = [*compiler, *FLAGS, *includes, *map(str, arguments), "-ldl", "-lpthread", "-o", str(draft)]
         if subprocess.run(command, check=False).returncode:
             sys.exit(f"cannot build {name}")
         final.parent.mkdir(exist_ok=True)

@@ -1,4 +1,5 @@
-/* Stream capture. While one is under way, asking about a context's work would invalidate it, so we count them. */
+/* Stream capture. While one is under way, asking about a context's work would invalidate it, so we count
+ * them. */
 #include "gate.h"
 
 _Atomic int captures_under_way;
@@ -10,7 +11,9 @@ bool is_capturing(CUstream stream) {
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-void relax_own_thread(void) { DRIVER(cuThreadExchangeStreamCaptureMode, &(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED}); }
+void relax_own_thread(void) {
+    DRIVER(cuThreadExchangeStreamCaptureMode, &(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
+}
 
 CUstreamCaptureMode relax_capture_mode(void) {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -22,29 +25,32 @@ void restore_capture_mode(CUstreamCaptureMode *mode) {
     if (*mode != CU_STREAM_CAPTURE_MODE_RELAXED) DRIVER(cuThreadExchangeStreamCaptureMode, mode);
 }
 
-#define BEGIN(call)                       \
-    pthread_rwlock_wrlock(&capture_lock); \
-    captures_under_way++;                 \
-    pthread_rwlock_unlock(&capture_lock); \
-    CUresult result = call;               \
+#define BEGIN(call)                               \
+    pthread_rwlock_wrlock(&capture_lock);         \
+    captures_under_way++;                         \
+    pthread_rwlock_unlock(&capture_lock);         \
+    CUresult result = call;                       \
     captures_under_way -= result != CUDA_SUCCESS; \
     return result
 
-CUresult on_cuStreamBeginCapture(PFN_cuStreamBeginCapture_v10000 real, CUstream stream) { BEGIN(real(stream)); }
+CUresult on_cuStreamBeginCapture(PFN_cuStreamBeginCapture_v10000 real, CUstream stream) {
+    BEGIN(real(stream));
+}
 
-CUresult on_cuStreamBeginCapture_v2(PFN_cuStreamBeginCapture_v10010 real, CUstream stream, CUstreamCaptureMode mode) {
+CUresult on_cuStreamBeginCapture_v2(PFN_cuStreamBeginCapture_v10010 real, CUstream stream,
+                                    CUstreamCaptureMode mode) {
     BEGIN(real(stream, mode));
 }
 
-CUresult on_cuStreamBeginCaptureToGraph(PFN_cuStreamBeginCaptureToGraph_v12030 real, CUstream stream, CUgraph graph,
-                                        const CUgraphNode *after, const CUgraphEdgeData *edges, size_t count,
-                                        CUstreamCaptureMode mode) {
+CUresult on_cuStreamBeginCaptureToGraph(PFN_cuStreamBeginCaptureToGraph_v12030 real, CUstream stream,
+                                        CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges,
+                                        size_t count, CUstreamCaptureMode mode) {
     BEGIN(real(stream, graph, after, edges, count, mode));
 }
 
 CUresult on_cuStreamBeginRecaptureToGraph(PFN_cuStreamBeginRecaptureToGraph_v13030 real, CUstream stream,
-                                          CUstreamCaptureMode mode, CUgraph graph, CUgraphRecaptureCallback callback,
-                                          void *data) {
+                                          CUstreamCaptureMode mode, CUgraph graph,
+                                          CUgraphRecaptureCallback callback, void *data) {
     BEGIN(real(stream, mode, graph, callback, data));
 }
 

@@ -1,5 +1,5 @@
-/* Contexts: what they cost, and what goes with them. A new one is charged an estimate, which NVML's figure for the
- * process corrects, together with whatever else the driver took without a call that we see. */
+/* Contexts: what they cost, and what goes with them. A new one is charged an estimate, which NVML's figure
+ * for the process corrects, together with whatever else the driver took without a call that we see. */
 #include "gate.h"
 #include "memory.h"
 
@@ -36,12 +36,14 @@ static CUresult require_gpu(CUdevice device, struct gpu **gpu) {
     if ((*gpu = gpu_of_device(device))) return CUDA_SUCCESS;
     CUresult result = DRIVER(cuDeviceGetUuid, &uuid, device);
     if (result != CUDA_SUCCESS) return result;
-    if (gpu_count) complain("device %d is not part of this share; leave CUDA_VISIBLE_DEVICES as it was", device);
+    if (gpu_count)
+        complain("device %d is not part of this share; leave CUDA_VISIBLE_DEVICES as it was", device);
     return CUDA_ERROR_NOT_PERMITTED;
 }
 
 CUresult gpu_of_location(CUmemLocation location, struct gpu **gpu) {
-    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN) return require_gpu(location.localized.deviceId, gpu);
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN)
+        return require_gpu(location.localized.deviceId, gpu);
     return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? require_gpu(location.id, gpu) : CUDA_SUCCESS;
 }
 
@@ -72,10 +74,10 @@ static void after_destruction(struct gpu *gpu, CUcontext context) {
     forget_context(gpu, context);
 }
 
-#define CREATE(call)                                   \
-    HOLD(&lock);                                       \
-    struct gpu *gpu;                                   \
-    CUresult result = before_creation(device, &gpu);   \
+#define CREATE(call)                                 \
+    HOLD(&lock);                                     \
+    struct gpu *gpu;                                 \
+    CUresult result = before_creation(device, &gpu); \
     return result == CUDA_SUCCESS ? after_creation(call, gpu, context) : result
 
 CUresult on_cuCtxCreate(PFN_cuCtxCreate_v2000 real, CUcontext *context, unsigned flags, CUdevice device) {
@@ -86,13 +88,13 @@ CUresult on_cuCtxCreate_v2(PFN_cuCtxCreate_v3020 real, CUcontext *context, unsig
     CREATE(real(context, flags, device));
 }
 
-CUresult on_cuCtxCreate_v3(PFN_cuCtxCreate_v11040 real, CUcontext *context, CUexecAffinityParam *affinity, int count,
-                           unsigned flags, CUdevice device) {
+CUresult on_cuCtxCreate_v3(PFN_cuCtxCreate_v11040 real, CUcontext *context, CUexecAffinityParam *affinity,
+                           int count, unsigned flags, CUdevice device) {
     CREATE(real(context, affinity, count, flags, device));
 }
 
-CUresult on_cuCtxCreate_v4(PFN_cuCtxCreate_v12050 real, CUcontext *context, CUctxCreateParams *how, unsigned flags,
-                           CUdevice device) {
+CUresult on_cuCtxCreate_v4(PFN_cuCtxCreate_v12050 real, CUcontext *context, CUctxCreateParams *how,
+                           unsigned flags, CUdevice device) {
     CREATE(real(context, how, flags, device));
 }
 
@@ -107,9 +109,12 @@ CUresult on_cuCtxDestroy_v2(PFN_cuCtxDestroy_v4000 real, CUcontext context) {
     return result;
 }
 
-CUresult on_cuCtxDestroy(PFN_cuCtxDestroy_v2000 real, CUcontext context) { return on_cuCtxDestroy_v2(real, context); }
+CUresult on_cuCtxDestroy(PFN_cuCtxDestroy_v2000 real, CUcontext context) {
+    return on_cuCtxDestroy_v2(real, context);
+}
 
-CUresult on_cuDevicePrimaryCtxRetain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *context, CUdevice device) {
+CUresult on_cuDevicePrimaryCtxRetain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *context,
+                                     CUdevice device) {
     HOLD(&lock);
     struct gpu *gpu = gpu_of_device(device);
     if (gpu && accounts[gpu->index].primary) return real(context, device);
@@ -171,7 +176,8 @@ void overhead_correct(struct gpu *gpu, int64_t observed) {
     struct account *account = &accounts[gpu->index];
     int64_t error = most(observed - ledger_own(gpu), -account->overhead);
     /* NVML may leave managed memory out. */
-    if (account->contexts && ledger_changes(gpu) == account->changes_seen && (error > 0 || !has_managed_memory(gpu))) {
+    if (account->contexts && ledger_changes(gpu) == account->changes_seen &&
+        (error > 0 || !has_managed_memory(gpu))) {
         account->overhead += error;
         ledger_adjust(gpu, error);
     }

@@ -1,5 +1,5 @@
-/* The link to the arbiter; runtime/gpuslice/arbiter/protocol.py describes the messages. While the arbiter is away
- * the courier takes its place, and the share's processes take turns that add up to its request. */
+/* The link to the arbiter; runtime/gpuslice/arbiter/protocol.py describes the messages. While the arbiter is
+ * away the courier takes its place, and the share's processes take turns that add up to its request. */
 #include "gate.h"
 #include "memory.h"
 
@@ -66,7 +66,8 @@ static int connect_to_arbiter(void) {
 
 static void set_away(struct courier *courier, bool away) {
     if (away == courier->away) return;
-    DEBUG(away ? "the arbiter is away; keeping to the request on %s" : "the arbiter is back on %s", courier->gpu->uuid);
+    DEBUG(away ? "the arbiter is away; keeping to the request on %s" : "the arbiter is back on %s",
+          courier->gpu->uuid);
     courier->away = away;
     courier->turn_began = 0;
     gate_set_mode(courier->gate, CLOSED);
@@ -96,7 +97,8 @@ static void heartbeat(struct courier *courier, int64_t now) {
     struct gate *gate = courier->gate;
     bool connecting = gate->socket < 0;
     if (connecting) gate->socket = connect_to_arbiter();
-    if (gate->socket < 0 || (courier->asked_at && now - courier->asked_at > ARBITER_PATIENCE)) set_away(courier, true);
+    if (gate->socket < 0 || (courier->asked_at && now - courier->asked_at > ARBITER_PATIENCE))
+        set_away(courier, true);
     if (connecting || courier->away || (state_of(gate) && gate->mode != ALONE)) {
         send_report(gate, state_of(gate) | PING);
         if (!courier->asked_at) courier->asked_at = now;
@@ -112,7 +114,9 @@ static void take_turns(struct courier *courier, int64_t now) {
         /* A little lateness is made up for. A turn further off than any rest is damage, and is ignored. */
         bool due = now >= next || next - now > 20 * LONGEST_REST;
         int64_t from = due && next <= now && now - next < TURN ? next : now;
-        if (!due || !gate->waiters || !atomic_compare_exchange_strong(next_turn, &next, from + TURN * 1000 / rate)) return;
+        if (!due || !gate->waiters ||
+            !atomic_compare_exchange_strong(next_turn, &next, from + TURN * 1000 / rate))
+            return;
         courier->turn_began = now;
         gate_set_mode(gate, OPEN);
     } else if (now - courier->turn_began >= TURN || gate->mode == CLOSED) {
@@ -144,7 +148,8 @@ void *courier_run(void *gpu) {
         if (now >= courier.chores_at) do_chores(gpu), courier.chores_at = now + CHORES_EVERY;
 
         struct pollfd link = {gate->socket, POLLIN, 0};
-        int milliseconds = courier.away ? AWAY_POLL_MILLISECONDS : (courier.heartbeat_at - now) / MILLISECOND + 1;
+        int milliseconds =
+            courier.away ? AWAY_POLL_MILLISECONDS : (courier.heartbeat_at - now) / MILLISECOND + 1;
         if (poll(&link, 1, milliseconds) > 0) receive(&courier);
     }
     return NULL;

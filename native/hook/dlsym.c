@@ -1,5 +1,6 @@
-/* The exported dlsym. libc works out RTLD_NEXT and RTLD_DEFAULT from its caller's address, so a lookup that is
- * not ours must reach it by a jump and not by a call. Sanitizers call this before they are ready for us. */
+/* The exported dlsym. libc works out RTLD_NEXT and RTLD_DEFAULT from its caller's address, so a lookup that
+ * is not ours must reach it by a jump and not by a call. Sanitizers call this before they are ready for us.
+ */
 #include "lookup.h"
 
 #include <dlfcn.h>
@@ -9,7 +10,8 @@
 
 #if defined(__x86_64__)
 #define FIRST_GLIBC "GLIBC_2.2.5"
-#define ENTRY(body) __asm__(".text\n.globl dlsym\n.type dlsym, @function\ndlsym:\n.cfi_startproc\n" body ".cfi_endproc\n")
+#define ENTRY(body) \
+    __asm__(".text\n.globl dlsym\n.type dlsym, @function\ndlsym:\n.cfi_startproc\n" body ".cfi_endproc\n")
 ENTRY("endbr64\n"
       "push %rdi\n push %rsi\n push %rax\n .cfi_adjust_cfa_offset 24\n"
       "call choose_dlsym\n"
@@ -17,7 +19,8 @@ ENTRY("endbr64\n"
       "jmp *%rax\n");
 #elif defined(__aarch64__)
 #define FIRST_GLIBC "GLIBC_2.17"
-#define ENTRY(body) __asm__(".text\n.globl dlsym\n.type dlsym, %function\ndlsym:\n.cfi_startproc\n" body ".cfi_endproc\n")
+#define ENTRY(body) \
+    __asm__(".text\n.globl dlsym\n.type dlsym, %function\ndlsym:\n.cfi_startproc\n" body ".cfi_endproc\n")
 ENTRY("stp x29, x30, [sp, -32]!\n .cfi_adjust_cfa_offset 32\n .cfi_rel_offset x30, 8\n stp x0, x1, [sp, 16]\n"
       "bl choose_dlsym\n mov x16, x0\n"
       "ldp x0, x1, [sp, 16]\n ldp x29, x30, [sp], 32\n .cfi_adjust_cfa_offset -32\n .cfi_restore x30\n"
@@ -62,6 +65,7 @@ EARLY dlsym_function *libc_dlsym(void) {
 }
 
 EARLY __attribute__((used)) dlsym_function *choose_dlsym(void *handle, const char *name) {
-    bool ours = handle != RTLD_NEXT && (starts_with(name, "cu") || starts_with(name, "nvml")) && is_wrapped(name);
+    bool ours =
+        handle != RTLD_NEXT && (starts_with(name, "cu") || starts_with(name, "nvml")) && is_wrapped(name);
     return ours ? dlsym_with_wrappers : libc_dlsym();
 }

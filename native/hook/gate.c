@@ -9,6 +9,21 @@
 enum { FIRST_WINDOW = 1 };
 
 struct gate gates[MAX_GPUS];
+__thread int own_lane; /* 0 before the thread's first launch, -1 if none was left */
+static _Atomic int lanes_taken;
+
+void gate_leave_slowly(struct gpu *gpu) {
+    if (!gpu) return;
+    if (own_lane == 0) own_lane = ++lanes_taken;
+    if (own_lane >= LANES) own_lane = -1;
+    gates[gpu->index].returned[0].count++;
+}
+
+uint64_t gate_returned(struct gate *gate) {
+    uint64_t total = 0;
+    for (int lane = least(lanes_taken, LANES - 1); lane >= 0; lane--) total += gate->returned[lane].count;
+    return total;
+}
 
 int64_t monotonic_ns(void) {
     struct timespec now;
@@ -20,7 +35,9 @@ void gate_wait(struct gate *gate, int64_t until) {
     pthread_cond_timedwait(&gate->changed, &gate->lock, &(struct timespec){until / SECOND, until % SECOND});
 }
 
-uint64_t gate_entered(struct gate *gate) { return gate->entered_before_issue + gate->issued - most(gate->tickets, 0); }
+uint64_t gate_entered(struct gate *gate) {
+    return gate->entered_before_issue + gate->issued - most(gate->tickets, 0);
+}
 
 static void issue(struct gate *gate, int64_t tickets) {
     gate->entered_before_issue += gate->issued - most(atomic_exchange(&gate->tickets, tickets), 0);
@@ -80,13 +97,15 @@ static bool wait_for_ticket(struct gate *gate) {
 }
 
 struct gpu *gate_enter_slowly(CUstream stream, bool per_thread) {
-    if (is_capturing(stream || !per_thread ? stream : CU_STREAM_PER_THREAD)) return NULL; /* nothing will run */
+    if (is_capturing(stream || !per_thread ? stream : CU_STREAM_PER_THREAD))
+        return NULL; /* nothing will run */
     struct gpu *gpu = gpu_count == 1 ? gpus : gpu_of_stream(stream);
     return gpu && (take_ticket(&gates[gpu->index]) || wait_for_ticket(&gates[gpu->index])) ? gpu : NULL;
 }
 
 CUresult on_cuLaunchCooperativeKernelMultiDevice(PFN_cuLaunchCooperativeKernelMultiDevice_v9000 real,
-                                                 CUDA_LAUNCH_PARAMS *launches, unsigned count, unsigned flags) {
+                                                 CUDA_LAUNCH_PARAMS *launches, unsigned count,
+                                                 unsigned flags) {
     struct gpu *entered[MAX_GPUS] = {0};
     for (unsigned index = 0; launches && index < count && index < MAX_GPUS; index++)
         entered[index] = gate_enter(launches[index].hStream, false);

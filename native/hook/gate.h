@@ -1,15 +1,21 @@
 /* The launch gate of each GPU. A launch takes a ticket; with none left, it waits.
  *
- * Two threads keep each gate. The courier talks to the arbiter, which opens and closes it. The watcher follows
- * the work on the device, and issues tickets so that only a few milliseconds of it are ever queued. */
+ * Two threads keep each gate. The courier talks to the arbiter, which opens and closes it. The watcher
+ * follows the work on the device, and issues tickets so that only a few milliseconds of it are ever queued.
+ */
 #pragma once
 #include "hook.h"
 
 enum mode { CLOSED, OPEN, ALONE }; /* ALONE: no ceiling and no rival, so a long queue harms no one */
 
+enum { LANES = 32 }; /* the first is for all threads that have no other */
+
 struct gate {
     _Atomic int64_t tickets;
-    _Atomic uint64_t returned; /* launches that the driver has accepted */
+    /* Launches that the driver has accepted. A thread with a lane of its own needs no atomic addition. */
+    struct {
+        _Atomic uint64_t count;
+    } __attribute__((aligned(64))) returned[LANES];
 
     pthread_mutex_t lock; /* over the rest */
     pthread_cond_t changed;
@@ -21,7 +27,8 @@ struct gate {
     uint64_t horizon;  /* tickets reach one window past this launch */
     uint64_t finished; /* launches that the device has completed */
     int64_t idle_since;
-    int64_t relief_at, relief_tickets; /* for work that cannot end without a later launch; 0 if none is awaited */
+    int64_t relief_at,
+        relief_tickets; /* for work that cannot end without a later launch; 0 if none is awaited */
 } __attribute__((aligned(64)));
 
 extern struct gate gates[MAX_GPUS];
@@ -35,10 +42,16 @@ static inline struct gpu *gate_enter(CUstream stream, bool per_thread) {
     return gate_enter_slowly(stream, per_thread);
 }
 
+extern __thread int own_lane __attribute__((tls_model("initial-exec")));
+void gate_leave_slowly(struct gpu *gpu);
+
 static inline void gate_leave(struct gpu *gpu) {
-    if (gpu) atomic_fetch_add_explicit(&gates[gpu - gpus].returned, 1, memory_order_release);
+    if (!gpu || own_lane <= 0) return gate_leave_slowly(gpu);
+    _Atomic uint64_t *count = &gates[gpu->index].returned[own_lane].count;
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1, memory_order_release);
 }
 
+uint64_t gate_returned(struct gate *gate);
 bool gate_start(struct gpu *gpu);
 int64_t monotonic_ns(void);
 

@@ -1,5 +1,5 @@
-/* Memory that graphs allocate. Only the driver knows how much of it their nodes reuse, so a graph with allocation
- * nodes is uploaded before it is launched, and is refused if what that took passes the limit. */
+/* Memory that graphs allocate. Only the driver knows how much of it their nodes reuse, so a graph with
+ * allocation nodes is uploaded before it is launched, and is refused if what that took passes the limit. */
 #include "gate.h"
 #include "memory.h"
 
@@ -12,7 +12,9 @@ void graphs_settle(struct gpu *gpu, bool trim) {
     cuuint64_t reserved;
     if (!in_use[gpu->index]) return;
     if (trim) DRIVER(cuDeviceGraphMemTrim, device_of(gpu));
-    if (DRIVER(cuDeviceGetGraphMemAttribute, device_of(gpu), CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)) return;
+    if (DRIVER(cuDeviceGetGraphMemAttribute, device_of(gpu), CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+               &reserved))
+        return;
     ledger_adjust(gpu, (int64_t)reserved - charged[gpu->index]);
     charged[gpu->index] = reserved;
 }
@@ -33,8 +35,11 @@ static int64_t survey(CUgraph graph, struct gpu **largest_on) {
         DRIVER(cuGraphNodeGetType, nodes[index], &type);
         if (type == CU_GRAPH_NODE_TYPE_GRAPH && !DRIVER(cuGraphChildGraphNodeGetGraph, nodes[index], &child))
             bytes = survey(child, &gpu);
-        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && !DRIVER(cuGraphMemAllocNodeGetParams, nodes[index], &node))
-            bytes = gpu_of_location(node.poolProps.location, &gpu) ? -1 : gpu ? memory_rounded(node.bytesize) : 0;
+        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
+            !DRIVER(cuGraphMemAllocNodeGetParams, nodes[index], &node))
+            bytes = gpu_of_location(node.poolProps.location, &gpu) ? -1
+                    : gpu                                          ? memory_rounded(node.bytesize)
+                                                                   : 0;
         if (gpu) in_use[gpu->index] = true;
         if (bytes < 0 || bytes > largest) largest = bytes, *largest_on = gpu;
     }
@@ -52,7 +57,8 @@ static CUresult upload(CUgraphExec executable, CUstream stream) {
     if (!allocating_graphs || !blocks_get(EXECUTABLE, (uintptr_t)executable, &graph) || is_capturing(stream))
         return CUDA_SUCCESS;
     HOLD(&pools_lock);
-    /* What is sure to be needed is checked first, so that a hopeless graph takes nothing even for a moment. */
+    /* What is sure to be needed is checked first, so that a hopeless graph takes nothing even for a moment.
+     */
     int64_t lacking = most(graph.bytes - charged[graph.gpu], 0);
     if (!memory_reserve(&gpus[graph.gpu], lacking)) return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = DRIVER(cuGraphUpload, executable, stream);
@@ -74,7 +80,9 @@ static CUresult note_executable(CUresult result, CUgraphExec *executable, CUgrap
     struct gpu *gpu = NULL;
     int64_t largest = survey(graph, &gpu);
     if (largest < 0) return DRIVER(cuGraphExecDestroy, *executable), CUDA_ERROR_OUT_OF_MEMORY;
-    if (largest > 0) allocating_graphs += blocks_put((struct block){(uintptr_t)*executable, largest, NULL, EXECUTABLE, gpu->index});
+    if (largest > 0)
+        allocating_graphs +=
+            blocks_put((struct block){(uintptr_t)*executable, largest, NULL, EXECUTABLE, gpu->index});
     return result;
 }
 
@@ -93,8 +101,9 @@ CUresult on_cuGraphInstantiateWithFlags(PFN_cuGraphInstantiateWithFlags_v11040 r
     return note_executable(real(executable, graph, flags), executable, graph);
 }
 
-CUresult on_cuGraphInstantiateWithParams(PFN_cuGraphInstantiateWithParams_v12000 real, CUgraphExec *executable,
-                                         CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *how) {
+CUresult on_cuGraphInstantiateWithParams(PFN_cuGraphInstantiateWithParams_v12000 real,
+                                         CUgraphExec *executable, CUgraph graph,
+                                         CUDA_GRAPH_INSTANTIATE_PARAMS *how) {
     CUresult result = note_executable(real(executable, graph, how), executable, graph);
     if (result != CUDA_SUCCESS || !(how->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)) return result;
     result = upload(*executable, how->hUploadStream);

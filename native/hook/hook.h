@@ -51,15 +51,15 @@ extern bool debugging;
 
 /* The driver's own function, or NULL. */
 void *driver_function(_Atomic(void *) *cache, const char *name);
-#define DRIVER_FUNCTION(name)                              \
-    ({                                                     \
-        static _Atomic(void *) cache;                      \
-        void *known = cache;                               \
+#define DRIVER_FUNCTION(name)                                                \
+    ({                                                                       \
+        static _Atomic(void *) cache;                                        \
+        void *known = cache;                                                 \
         (__typeof__(&name))(known ? known : driver_function(&cache, #name)); \
     })
-#define DRIVER(name, ...)                                      \
-    ({                                                         \
-        __typeof__(&name) function = DRIVER_FUNCTION(name);    \
+#define DRIVER(name, ...)                                            \
+    ({                                                               \
+        __typeof__(&name) function = DRIVER_FUNCTION(name);          \
         function ? function(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED; \
     })
 

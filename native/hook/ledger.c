@@ -1,5 +1,6 @@
-/* No lock is ever held over the figures, so a process that is stopped or killed blocks no one. Each writes only
- * its own entry, and holds a file lock on that entry's byte; whoever can take that lock knows that it has ended. */
+/* No lock is ever held over the figures, so a process that is stopped or killed blocks no one. Each writes
+ * only its own entry, and holds a file lock on that entry's byte; whoever can take that lock knows that it
+ * has ended. */
 #include "ledger.h"
 
 #include <errno.h>
@@ -94,7 +95,8 @@ void ledger_adjust(struct gpu *gpu, int64_t bytes) {
     atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1, memory_order_relaxed);
 }
 
-/* Each claims first and adds up afterwards, so two that race cannot both pass; both may fail, and try again. */
+/* Each claims first and adds up afterwards, so two that race cannot both pass; both may fail, and try again.
+ */
 bool ledger_reserve(struct gpu *gpu, int64_t bytes) {
     if (!has_entry()) return false;
     for (int attempt = 0; attempt < ATTEMPTS && bytes <= gpu->memory - ledger_total(gpu); attempt++) {

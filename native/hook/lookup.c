@@ -1,10 +1,14 @@
-/* Finding the driver's functions, and giving callers our wrapper for exactly the one that they would have got. */
+/* Finding the driver's functions, and giving callers our wrapper for exactly the one that they would have
+ * got. */
 #include "lookup.h"
 
 #include <dlfcn.h>
 #include <string.h>
 
-static const struct { const char *export; void *wrapper; } nvml_wrappers[] = {
+static const struct {
+    const char *export;
+    void *wrapper;
+} nvml_wrappers[] = {
     {"nvmlDeviceGetMemoryInfo", nvmlDeviceGetMemoryInfo},
     {"nvmlDeviceGetMemoryInfo_v2", nvmlDeviceGetMemoryInfo_v2},
 };
@@ -12,7 +16,8 @@ static const struct { const char *export; void *wrapper; } nvml_wrappers[] = {
 static void *library_of(const char *name, int loading) {
     static _Atomic(void *) libraries[2];
     bool nvml = name[0] == 'n';
-    if (!libraries[nvml]) libraries[nvml] = dlopen(nvml ? "libnvidia-ml.so.1" : "libcuda.so.1", RTLD_LAZY | loading);
+    if (!libraries[nvml])
+        libraries[nvml] = dlopen(nvml ? "libnvidia-ml.so.1" : "libcuda.so.1", RTLD_LAZY | loading);
     return libraries[nvml];
 }
 
@@ -40,7 +45,8 @@ void *dlsym_with_wrappers(void *handle, const char *name) {
     void *found = libc_dlsym()(handle, name);
     /* A program that probes for a function must not take our export for the driver's. */
     if (found == wrapper && !drivers) {
-        void *volatile next = libc_dlsym()(RTLD_NEXT, name); /* volatile: a tail call would search from the caller */
+        void *volatile next =
+            libc_dlsym()(RTLD_NEXT, name); /* volatile: a tail call would search from the caller */
         return next;
     }
     return found && found == drivers ? wrapper : found;
@@ -51,12 +57,15 @@ static void *wrapper_for(const char *name, void *found, int version) {
     struct entry *match = NULL;
     for (struct entry *entry = entries; entry->export; entry++) {
         if (strcmp(entry->base, name) != 0) continue;
-        int flags = entry->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : CU_GET_PROC_ADDRESS_LEGACY_STREAM;
+        int flags = entry->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
+                                      : CU_GET_PROC_ADDRESS_LEGACY_STREAM;
         void *candidate = entry_target(entry);
-        if (candidate != found && DRIVER(cuGetProcAddress, name, &candidate, entry->version, flags) != CUDA_SUCCESS)
+        if (candidate != found &&
+            DRIVER(cuGetProcAddress, name, &candidate, entry->version, flags) != CUDA_SUCCESS)
             continue;
         /* A driver may serve two ABIs with one function. */
-        if (candidate == found && (!match || (entry->version <= version && entry->per_thread == match->per_thread)))
+        if (candidate == found &&
+            (!match || (entry->version <= version && entry->per_thread == match->per_thread)))
             match = entry;
     }
     if (!match) return found;
@@ -71,8 +80,8 @@ CUresult on_cuGetProcAddress(PFN_cuGetProcAddress_v11030 real, const char *name,
     return result;
 }
 
-CUresult on_cuGetProcAddress_v2(PFN_cuGetProcAddress_v12000 real, const char *name, void **function, int version,
-                                cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
+CUresult on_cuGetProcAddress_v2(PFN_cuGetProcAddress_v12000 real, const char *name, void **function,
+                                int version, cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
     CUresult result = real(name, function, version, flags, status);
     if (result == CUDA_SUCCESS && *function) *function = wrapper_for(name, *function, version);
     return result;

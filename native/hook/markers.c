@@ -1,5 +1,6 @@
 /* Learning when the device has done the work so far: an event after all of it, in each of the GPU's contexts.
- * Drivers before CUDA 12.5 cannot record one for a whole context, so there the watcher synchronises instead. */
+ * Drivers before CUDA 12.5 cannot record one for a whole context, so there the watcher synchronises instead.
+ */
 #include "gate.h"
 
 #include <time.h>
@@ -27,7 +28,8 @@ void watch_context(struct gpu *gpu, CUcontext context) {
     struct watch *watch = &watches[gpu->index];
     int place = 0;
     while (place < watch->count && watch->contexts[place]) place++;
-    if (place == MAX_CONTEXTS) return complain("only %d contexts on a GPU are given its time fairly", MAX_CONTEXTS);
+    if (place == MAX_CONTEXTS)
+        return complain("only %d contexts on a GPU are given its time fairly", MAX_CONTEXTS);
     watch->contexts[place] = context;
     if (place == watch->count) watch->count++;
 }

@@ -48,15 +48,15 @@ static bool begin(struct block *block, enum kind kind, uint64_t bytes) {
     return true;
 }
 
-#define ALLOCATE(kind, bytes, call, made)                           \
-    struct block block;                                             \
+#define ALLOCATE(kind, bytes, call, made)                             \
+    struct block block;                                               \
     if (!begin(&block, kind, bytes)) return CUDA_ERROR_OUT_OF_MEMORY; \
-    CUresult result = call;                                         \
-    if (block.owner && result == CUDA_SUCCESS) {                    \
-        block.key = (uintptr_t)(made);                              \
-        blocks_put(block);                                          \
-    } else if (block.owner) {                                       \
-        memory_refund(&block);                                      \
+    CUresult result = call;                                           \
+    if (block.owner && result == CUDA_SUCCESS) {                      \
+        block.key = (uintptr_t)(made);                                \
+        blocks_put(block);                                            \
+    } else if (block.owner) {                                         \
+        memory_refund(&block);                                        \
     }
 
 /* The block leaves the table first: once the driver has freed it, another thread may be given its address. */
@@ -64,8 +64,10 @@ static bool begin(struct block *block, enum kind kind, uint64_t bytes) {
     struct block block;                                       \
     bool known = blocks_take(kind, (uintptr_t)(key), &block); \
     CUresult result = call;                                   \
-    if (known && result == CUDA_SUCCESS) memory_refund(&block); \
-    else if (known) blocks_put(block);                        \
+    if (known && result == CUDA_SUCCESS)                      \
+        memory_refund(&block);                                \
+    else if (known)                                           \
+        blocks_put(block);                                    \
     return result
 
 CUresult on_cuMemAlloc_v2(PFN_cuMemAlloc_v3020 real, CUdeviceptr *address, size_t size) {
@@ -78,7 +80,8 @@ CUresult on_cuMemAlloc(PFN_cuMemAlloc_v2000 real, CUdeviceptr_v1 *address, unsig
     return result;
 }
 
-CUresult on_cuMemAllocManaged(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *address, size_t size, unsigned flags) {
+CUresult on_cuMemAllocManaged(PFN_cuMemAllocManaged_v6000 real, CUdeviceptr *address, size_t size,
+                              unsigned flags) {
     ALLOCATE(MANAGED_POINTER, size, real(address, size, flags), *address);
     return result;
 }
@@ -93,20 +96,24 @@ static CUresult charge_padding(struct block block, uint64_t size) {
     return CUDA_SUCCESS;
 }
 
-CUresult on_cuMemAllocPitch_v2(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *address, size_t *pitch, size_t width,
-                               size_t height, unsigned element) {
+CUresult on_cuMemAllocPitch_v2(PFN_cuMemAllocPitch_v3020 real, CUdeviceptr *address, size_t *pitch,
+                               size_t width, size_t height, unsigned element) {
     ALLOCATE(POINTER, product(width, height), real(address, pitch, width, height, element), *address);
     return result == CUDA_SUCCESS ? charge_padding(block, product(*pitch, height)) : result;
 }
 
-CUresult on_cuMemAllocPitch(PFN_cuMemAllocPitch_v2000 real, CUdeviceptr_v1 *address, unsigned *pitch, unsigned width,
-                            unsigned height, unsigned element) {
+CUresult on_cuMemAllocPitch(PFN_cuMemAllocPitch_v2000 real, CUdeviceptr_v1 *address, unsigned *pitch,
+                            unsigned width, unsigned height, unsigned element) {
     ALLOCATE(POINTER, product(width, height), real(address, pitch, width, height, element), *address);
     return result == CUDA_SUCCESS ? charge_padding(block, product(*pitch, height)) : result;
 }
 
-CUresult on_cuMemFree_v2(PFN_cuMemFree_v3020 real, CUdeviceptr address) { RELEASE(POINTER, address, real(address)); }
-CUresult on_cuMemFree(PFN_cuMemFree_v2000 real, CUdeviceptr_v1 address) { RELEASE(POINTER, address, real(address)); }
+CUresult on_cuMemFree_v2(PFN_cuMemFree_v3020 real, CUdeviceptr address) {
+    RELEASE(POINTER, address, real(address));
+}
+CUresult on_cuMemFree(PFN_cuMemFree_v2000 real, CUdeviceptr_v1 address) {
+    RELEASE(POINTER, address, real(address));
+}
 
 CUresult on_cuMemFreeAsync(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, CUstream stream) {
     RELEASE(POINTER, address, real(address, stream));
@@ -115,10 +122,18 @@ CUresult on_cuMemFreeAsync(PFN_cuMemFreeAsync_v11020 real, CUdeviceptr address, 
 /* Video and compressed formats count a byte a channel. NVML's figure makes up any difference. */
 static uint64_t channel_bytes(CUarray_format format) {
     switch (format) {
-    case CU_AD_FORMAT_UNSIGNED_INT32: case CU_AD_FORMAT_SIGNED_INT32: case CU_AD_FORMAT_FLOAT: return 4;
-    case CU_AD_FORMAT_UNSIGNED_INT16: case CU_AD_FORMAT_SIGNED_INT16: case CU_AD_FORMAT_HALF:
-    case CU_AD_FORMAT_UNORM_INT16X1: case CU_AD_FORMAT_UNORM_INT16X2: case CU_AD_FORMAT_UNORM_INT16X4:
-    case CU_AD_FORMAT_SNORM_INT16X1: case CU_AD_FORMAT_SNORM_INT16X2: case CU_AD_FORMAT_SNORM_INT16X4: return 2;
+    case CU_AD_FORMAT_UNSIGNED_INT32:
+    case CU_AD_FORMAT_SIGNED_INT32:
+    case CU_AD_FORMAT_FLOAT: return 4;
+    case CU_AD_FORMAT_UNSIGNED_INT16:
+    case CU_AD_FORMAT_SIGNED_INT16:
+    case CU_AD_FORMAT_HALF:
+    case CU_AD_FORMAT_UNORM_INT16X1:
+    case CU_AD_FORMAT_UNORM_INT16X2:
+    case CU_AD_FORMAT_UNORM_INT16X4:
+    case CU_AD_FORMAT_SNORM_INT16X1:
+    case CU_AD_FORMAT_SNORM_INT16X2:
+    case CU_AD_FORMAT_SNORM_INT16X4: return 2;
     default: return 1;
     }
 }
@@ -126,7 +141,8 @@ static uint64_t channel_bytes(CUarray_format format) {
 static uint64_t extent(uint64_t size, unsigned level) { return size >> level ? size >> level : 1; }
 
 static uint64_t array_bytes(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels) {
-    if (shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING)) return 0; /* backed by cuMemCreate */
+    if (shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
+        return 0; /* backed by cuMemCreate */
     bool layered = shape.Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
     uint64_t elements = 0;
     for (unsigned level = 0; level == 0 || (level < levels && level < 32); level++) {
@@ -136,25 +152,30 @@ static uint64_t array_bytes(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels) {
     return product(elements, channel_bytes(shape.Format) * shape.NumChannels);
 }
 
-#define CREATE_ARRAY(depth, flags, levels, call)                                                             \
-    if (!shape) return call;                                                                                 \
-    CUDA_ARRAY3D_DESCRIPTOR full = {shape->Width, shape->Height, depth, shape->Format, shape->NumChannels, flags}; \
-    ALLOCATE(ARRAY, array_bytes(full, levels), call, *array);                                                \
+#define CREATE_ARRAY(depth, flags, levels, call)                               \
+    if (!shape) return call;                                                   \
+    CUDA_ARRAY3D_DESCRIPTOR full = {shape->Width,  shape->Height,      depth,  \
+                                    shape->Format, shape->NumChannels, flags}; \
+    ALLOCATE(ARRAY, array_bytes(full, levels), call, *array);                  \
     return result
 
-CUresult on_cuArrayCreate(PFN_cuArrayCreate_v2000 real, CUarray *array, const CUDA_ARRAY_DESCRIPTOR_v1 *shape) {
+CUresult on_cuArrayCreate(PFN_cuArrayCreate_v2000 real, CUarray *array,
+                          const CUDA_ARRAY_DESCRIPTOR_v1 *shape) {
     CREATE_ARRAY(0, 0, 1, real(array, shape));
 }
 
-CUresult on_cuArrayCreate_v2(PFN_cuArrayCreate_v3020 real, CUarray *array, const CUDA_ARRAY_DESCRIPTOR *shape) {
+CUresult on_cuArrayCreate_v2(PFN_cuArrayCreate_v3020 real, CUarray *array,
+                             const CUDA_ARRAY_DESCRIPTOR *shape) {
     CREATE_ARRAY(0, 0, 1, real(array, shape));
 }
 
-CUresult on_cuArray3DCreate(PFN_cuArray3DCreate_v2000 real, CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR_v1 *shape) {
+CUresult on_cuArray3DCreate(PFN_cuArray3DCreate_v2000 real, CUarray *array,
+                            const CUDA_ARRAY3D_DESCRIPTOR_v1 *shape) {
     CREATE_ARRAY(shape->Depth, shape->Flags, 1, real(array, shape));
 }
 
-CUresult on_cuArray3DCreate_v2(PFN_cuArray3DCreate_v3020 real, CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape) {
+CUresult on_cuArray3DCreate_v2(PFN_cuArray3DCreate_v3020 real, CUarray *array,
+                               const CUDA_ARRAY3D_DESCRIPTOR *shape) {
     CREATE_ARRAY(shape->Depth, shape->Flags, 1, real(array, shape));
 }
 
@@ -163,7 +184,9 @@ CUresult on_cuMipmappedArrayCreate(PFN_cuMipmappedArrayCreate_v5000 real, CUmipm
     CREATE_ARRAY(shape->Depth, shape->Flags, levels, real(array, shape, levels));
 }
 
-CUresult on_cuArrayDestroy(PFN_cuArrayDestroy_v2000 real, CUarray array) { RELEASE(ARRAY, array, real(array)); }
+CUresult on_cuArrayDestroy(PFN_cuArrayDestroy_v2000 real, CUarray array) {
+    RELEASE(ARRAY, array, real(array));
+}
 
 CUresult on_cuMipmappedArrayDestroy(PFN_cuMipmappedArrayDestroy_v5000 real, CUmipmappedArray array) {
     RELEASE(ARRAY, array, real(array));

@@ -1,4 +1,5 @@
-/* Charging memory to the share. Bytes are reserved before the driver is asked, and given back after it frees. */
+/* Charging memory to the share. Bytes are reserved before the driver is asked, and given back after it frees.
+ */
 #pragma once
 #include "ledger.h"
 

@@ -32,7 +32,8 @@ static struct pool *note_pool(CUmemoryPool handle, struct gpu *gpu) {
 
 static void settle(struct pool *pool) {
     cuuint64_t reserved = pool->in_use;
-    if (pool->handle) DRIVER(cuMemPoolGetAttribute, pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    if (pool->handle)
+        DRIVER(cuMemPoolGetAttribute, pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
     if (pool->gpu) ledger_adjust(pool->gpu, (int64_t)reserved - pool->charged);
     pool->charged = reserved;
 }
@@ -73,7 +74,8 @@ static bool make_room(struct pool *pool, int64_t bytes) {
     return true;
 }
 
-static CUresult finish(struct pool *pool, CUresult result, CUdeviceptr *address, int64_t bytes, CUstream stream) {
+static CUresult finish(struct pool *pool, CUresult result, CUdeviceptr *address, int64_t bytes,
+                       CUstream stream) {
     int64_t expected = pool->charged;
     settle(pool);
     if (result != CUDA_SUCCESS) return result;
@@ -91,18 +93,22 @@ static CUresult finish(struct pool *pool, CUresult result, CUdeviceptr *address,
     return result;
 }
 
-static int64_t pool_rounded(size_t size) { return size > (size_t)1 << 50 ? memory_rounded(size) : (int64_t)(size + 511) / 512 * 512; }
+static int64_t pool_rounded(size_t size) {
+    return size > (size_t)1 << 50 ? memory_rounded(size) : (int64_t)(size + 511) / 512 * 512;
+}
 
-#define ALLOCATE_FROM(pool, call)                              \
-    if (!pool || !pool->gpu) return call;                      \
+#define ALLOCATE_FROM(pool, call)                                              \
+    if (!pool || !pool->gpu) return call;                                      \
     if (!make_room(pool, pool_rounded(size))) return CUDA_ERROR_OUT_OF_MEMORY; \
     return finish(pool, call, address, pool_rounded(size), stream)
 
 /* During capture an allocation becomes a node of the graph, and is charged with that. */
-CUresult on_cuMemAllocAsync(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *address, size_t size, CUstream stream) {
+CUresult on_cuMemAllocAsync(PFN_cuMemAllocAsync_v11020 real, CUdeviceptr *address, size_t size,
+                            CUstream stream) {
     struct gpu *gpu = is_capturing(stream) ? NULL : gpu_of_stream(stream);
     CUmemoryPool handle;
-    if (!gpu || DRIVER(cuDeviceGetMemPool, &handle, device_of(gpu)) != CUDA_SUCCESS) return real(address, size, stream);
+    if (!gpu || DRIVER(cuDeviceGetMemPool, &handle, device_of(gpu)) != CUDA_SUCCESS)
+        return real(address, size, stream);
     HOLD(&pools_lock);
     struct pool *pool = note_pool(handle, gpu);
     ALLOCATE_FROM(pool, real(address, size, stream));
@@ -115,8 +121,8 @@ static struct pool *find_default_pool(CUmemoryPool wanted) {
     return NULL;
 }
 
-CUresult on_cuMemAllocFromPoolAsync(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *address, size_t size,
-                                    CUmemoryPool handle, CUstream stream) {
+CUresult on_cuMemAllocFromPoolAsync(PFN_cuMemAllocFromPoolAsync_v11020 real, CUdeviceptr *address,
+                                    size_t size, CUmemoryPool handle, CUstream stream) {
     if (is_capturing(stream)) return real(address, size, handle, stream);
     HOLD(&pools_lock);
     struct pool *pool = find_pool(handle);
@@ -124,14 +130,15 @@ CUresult on_cuMemAllocFromPoolAsync(PFN_cuMemAllocFromPoolAsync_v11020 real, CUd
     ALLOCATE_FROM(pool, real(address, size, handle, stream));
 }
 
-#define OBTAIN_POOL(location, call)                                      \
-    HOLD(&pools_lock);                                                   \
-    struct gpu *gpu = NULL;                                              \
-    CUresult result = location ? gpu_of_location(*location, &gpu) : CUDA_SUCCESS; \
+#define OBTAIN_POOL(location, call)                                                         \
+    HOLD(&pools_lock);                                                                      \
+    struct gpu *gpu = NULL;                                                                 \
+    CUresult result = location ? gpu_of_location(*location, &gpu) : CUDA_SUCCESS;           \
     if (result == CUDA_SUCCESS && (result = call) == CUDA_SUCCESS) note_pool(*handle, gpu); \
     return result
 
-CUresult on_cuMemPoolCreate(PFN_cuMemPoolCreate_v11020 real, CUmemoryPool *handle, const CUmemPoolProps *properties) {
+CUresult on_cuMemPoolCreate(PFN_cuMemPoolCreate_v11020 real, CUmemoryPool *handle,
+                            const CUmemPoolProps *properties) {
     const CUmemLocation *location = properties ? &properties->location : NULL;
     OBTAIN_POOL(location, real(handle, properties));
 }

@@ -18,12 +18,16 @@ static uint64_t share_free(struct gpu *gpu, uint64_t card_free) {
     if (total) *total = least(*total, gpu->memory);     \
     return result
 
-CUresult on_cuMemGetInfo_v2(PFN_cuMemGetInfo_v3020 real, size_t *free, size_t *total) { SHOW_SHARE(real(free, total)); }
-CUresult on_cuMemGetInfo(PFN_cuMemGetInfo_v2000 real, unsigned *free, unsigned *total) { SHOW_SHARE(real(free, total)); }
+CUresult on_cuMemGetInfo_v2(PFN_cuMemGetInfo_v3020 real, size_t *free, size_t *total) {
+    SHOW_SHARE(real(free, total));
+}
+CUresult on_cuMemGetInfo(PFN_cuMemGetInfo_v2000 real, unsigned *free, unsigned *total) {
+    SHOW_SHARE(real(free, total));
+}
 
-#define SHOW_TOTAL(call)                                                \
-    CUresult result = call;                                             \
-    struct gpu *gpu = gpu_of_device(device);                            \
+#define SHOW_TOTAL(call)                                                    \
+    CUresult result = call;                                                 \
+    struct gpu *gpu = gpu_of_device(device);                                \
     if (result == CUDA_SUCCESS && gpu) *total = least(*total, gpu->memory); \
     return result
 
@@ -35,9 +39,9 @@ CUresult on_cuDeviceTotalMem(PFN_cuDeviceTotalMem_v2000 real, unsigned *total, C
     SHOW_TOTAL(real(total, device));
 }
 
-#define NVML(name, ...)                                             \
-    ({                                                              \
-        __typeof__(&name) function = DRIVER_FUNCTION(name);         \
+#define NVML(name, ...)                                                   \
+    ({                                                                    \
+        __typeof__(&name) function = DRIVER_FUNCTION(name);               \
         function ? function(__VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND; \
     })
 
@@ -61,6 +65,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) 
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
     nvmlReturn_t result = NVML(nvmlDeviceGetMemoryInfo_v2, device, memory);
-    if (result == NVML_SUCCESS && show_to_nvml(device, &memory->total, &memory->free, &memory->used)) memory->reserved = 0;
+    if (result == NVML_SUCCESS && show_to_nvml(device, &memory->total, &memory->free, &memory->used))
+        memory->reserved = 0;
     return result;
 }

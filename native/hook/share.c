@@ -56,7 +56,8 @@ static int read_limits(struct gpu *read_gpus) {
     if (file < 0) return 0;
     ssize_t size = read(file, text, LARGEST_FILE);
     close(file);
-    if (size < (ssize_t)strlen(HEADER) || text[size - 1] != '\n' || memcmp(text, HEADER, strlen(HEADER))) return 0;
+    if (size < (ssize_t)strlen(HEADER) || text[size - 1] != '\n' || memcmp(text, HEADER, strlen(HEADER)))
+        return 0;
     text[size] = '\0';
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         if (strncmp(line, "gpu ", 4) != 0) continue;
@@ -84,7 +85,8 @@ static void load_once(void) {
     if (access(IN_CONTAINER, F_OK) == 0) strcpy(directory, IN_CONTAINER);
     if (*directory) {
         gpu_count = read_limits(gpus);
-        if (!gpu_count) complain("%s/limits is missing or damaged, so no GPU can be used; start again", directory);
+        if (!gpu_count)
+            complain("%s/limits is missing or damaged, so no GPU can be used; start again", directory);
         pthread_atfork(NULL, NULL, in_child);
     }
     share_state = *directory ? SHARE_READ : SHARE_NONE;

@@ -1,5 +1,6 @@
 /* cuMemCreate's memory, which lasts until its handles are released and its mappings are gone.
- * One lock covers each call, so that a handle cannot be reused between the driver's answer and our note of it. */
+ * One lock covers each call, so that a handle cannot be reused between the driver's answer and our note of
+ * it. */
 #include "memory.h"
 
 struct allocation {

@@ -1,14 +1,16 @@
-/* The watcher waits for one batch of launches while the next queues behind it, so the device never runs dry, and
- * sizes the batches by how long the last one took. It gives the GPU up as soon as the program leaves it idle. */
+/* The watcher waits for one batch of launches while the next queues behind it, so the device never runs dry,
+ * and sizes the batches by how long the last one took. It gives the GPU up as soon as the program leaves it
+ * idle. */
 #include "gate.h"
 
-#define SHARED_BATCH (4 * MILLISECOND)
-#define LONE_BATCH (250 * MILLISECOND)
-#define IDLE_GRACE (400 * MICROSECOND) /* longer than a program takes between a synchronisation and its next launch */
+#define SHARED_BATCH (3 * MILLISECOND)
+#define LONE_BATCH (100 * MILLISECOND)
+#define IDLE_GRACE \
+    (400 * MICROSECOND) /* longer than a program takes between a synchronisation and its next launch */
 #define SHARED_REST (200 * MICROSECOND)
-#define LONE_REST (100 * MILLISECOND)
+#define LONE_REST (40 * MILLISECOND)
 #define RELIEF_AFTER (2 * SECOND)
-enum { GROWTH = 4, SMALLEST_LONE_WINDOW = 8, LARGEST_WINDOW = 1 << 24, FIRST_RELIEF = 8 };
+enum { GROWTH = 4, SMALLEST_LONE_WINDOW = 2, LARGEST_WINDOW = 1 << 24, FIRST_RELIEF = 8 };
 
 static void resize_window(struct gate *gate, int64_t launches, int64_t took) {
     bool alone = gate->mode == ALONE;
@@ -18,7 +20,7 @@ static void resize_window(struct gate *gate, int64_t launches, int64_t took) {
 }
 
 static void follow_batch(struct gpu *gpu, struct gate *gate) {
-    uint64_t returned = gate->returned;
+    uint64_t returned = gate_returned(gate);
     int64_t began = monotonic_ns();
     enum mode mode = gate->mode;
     gate->horizon = gate_entered(gate);
@@ -44,13 +46,15 @@ static void follow_batch(struct gpu *gpu, struct gate *gate) {
     gate->finished = returned;
 
     int64_t rested = began + (gate->mode == ALONE ? LONE_REST : SHARED_REST);
-    while (gate->mode == mode && !gate->starved && gate_entered(gate) != gate->finished && monotonic_ns() < rested)
+    while (gate->mode == mode && !gate->starved && gate_entered(gate) != gate->finished &&
+           monotonic_ns() < rested)
         gate_wait(gate, rested);
 }
 
 static void idle(struct gate *gate) {
     int64_t now = monotonic_ns();
-    if (gate->mode == OPEN && !gate->waiters && now >= gate->idle_since + IDLE_GRACE) gate_set_mode(gate, CLOSED);
+    if (gate->mode == OPEN && !gate->waiters && now >= gate->idle_since + IDLE_GRACE)
+        gate_set_mode(gate, CLOSED);
     courier_report(gate, false);
     if (gate->mode == OPEN)
         gate_wait(gate, gate->waiters ? now + IDLE_GRACE : gate->idle_since + IDLE_GRACE);

@@ -12,33 +12,33 @@
 static const char USAGE[] =
     "usage: gpuslice-load info\n"
     "       gpuslice-load alloc BYTES\n"
-    "       gpuslice-load spin [--seconds 10] [--kernel-us 1000] [--sync-every 20] [--pause-us 0]\n"
+    "       gpuslice-load spin [--seconds 10] [--kernel-us 1000] [--sync-every 20] [--period-us 0]\n"
     "                          [--graph] [--device 0] [--report-seconds 1]\n"
-    "spin waits for the GPU after every --sync-every kernels (0: never), and then pauses.\n";
+    "spin waits for the GPU after every --sync-every kernels (0: never). With --period-us, such\n"
+    "batches start at that interval.\n";
 
 /* The timer runs on while another context has the card, so a jump of 100 us or more is not counted. */
-static const char SPIN_PTX[] =
-    ".version 6.0\n.target sm_30\n.address_size 64\n"
-    ".visible .entry spin(.param .u32 microseconds) {\n"
-    "  .reg .pred %p; .reg .u32 %us; .reg .u64 %due, %done, %last, %now, %step;\n"
-    "  ld.param.u32 %us, [microseconds];\n"
-    "  mul.wide.u32 %due, %us, 1000;\n"
-    "  mov.u64 %done, 0;\n"
-    "  mov.u64 %last, %globaltimer;\n"
-    "AGAIN:\n"
-    "  mov.u64 %now, %globaltimer;\n"
-    "  sub.u64 %step, %now, %last;\n"
-    "  mov.u64 %last, %now;\n"
-    "  setp.lt.u64 %p, %step, 100000;\n"
-    "  @%p add.u64 %done, %done, %step;\n"
-    "  setp.lt.u64 %p, %done, %due;\n"
-    "  @%p bra AGAIN;\n"
-    "  ret;\n"
-    "}\n";
+static const char SPIN_PTX[] = ".version 6.0\n.target sm_30\n.address_size 64\n"
+                               ".visible .entry spin(.param .u32 microseconds) {\n"
+                               "  .reg .pred %p; .reg .u32 %us; .reg .u64 %due, %done, %last, %now, %step;\n"
+                               "  ld.param.u32 %us, [microseconds];\n"
+                               "  mul.wide.u32 %due, %us, 1000;\n"
+                               "  mov.u64 %done, 0;\n"
+                               "  mov.u64 %last, %globaltimer;\n"
+                               "AGAIN:\n"
+                               "  mov.u64 %now, %globaltimer;\n"
+                               "  sub.u64 %step, %now, %last;\n"
+                               "  mov.u64 %last, %now;\n"
+                               "  setp.lt.u64 %p, %step, 100000;\n"
+                               "  @%p add.u64 %done, %done, %step;\n"
+                               "  setp.lt.u64 %p, %done, %due;\n"
+                               "  @%p bra AGAIN;\n"
+                               "  ret;\n"
+                               "}\n";
 
 struct load {
     double seconds, report_seconds;
-    unsigned kernel_us, sync_every, pause_us, device;
+    unsigned kernel_us, sync_every, period_us, device;
     bool graph;
 };
 
@@ -60,7 +60,8 @@ static const char *error_name(CUresult result) {
 }
 
 static void must(const char *call, CUresult result) {
-    if (result != CUDA_SUCCESS) fprintf(stderr, "gpuslice-load: %s gave %s\n", call, error_name(result)), exit(1);
+    if (result != CUDA_SUCCESS)
+        fprintf(stderr, "gpuslice-load: %s gave %s\n", call, error_name(result)), exit(1);
 }
 
 static double seconds_on(clockid_t clock) {
@@ -87,7 +88,8 @@ static void info(void) {
         MUST(cuMemGetInfo_v2, &free, &total);
         printf("%s{\"uuid\": \"GPU", device ? ", " : "");
         for (int byte = 0; byte < 16; byte++)
-            printf("%s%02x", byte <= 10 && byte % 2 == 0 && byte != 2 ? "-" : "", (unsigned char)uuid.bytes[byte]);
+            printf("%s%02x", byte <= 10 && byte % 2 == 0 && byte != 2 ? "-" : "",
+                   (unsigned char)uuid.bytes[byte]);
         printf("\", \"total_bytes\": %zu, \"free_bytes\": %zu}", total, free);
     }
     printf("]}\n");
@@ -117,7 +119,7 @@ static void spin(struct load load) {
         MUST(cuGraphInstantiateWithFlags, &executable, graph, 0);
     }
     double start = seconds_on(CLOCK_MONOTONIC), reported = 0, elapsed = 0;
-    for (unsigned long long kernels = 0; elapsed < load.seconds;) {
+    for (unsigned long long kernels = 0, batches = 0; elapsed < load.seconds;) {
         double batch_start = seconds_on(CLOCK_MONOTONIC);
         do {
             if (executable)
@@ -129,11 +131,13 @@ static void spin(struct load load) {
         elapsed = seconds_on(CLOCK_MONOTONIC) - start;
         if (elapsed - reported >= load.report_seconds || elapsed >= load.seconds) {
             printf("{\"time\": %.6f, \"elapsed\": %.6f, \"work_seconds\": %.6f, \"batch_seconds\": %.6f}\n",
-                   seconds_on(CLOCK_REALTIME), elapsed, kernels * (load.kernel_us / 1e6), start + elapsed - batch_start);
+                   seconds_on(CLOCK_REALTIME), elapsed, kernels * (load.kernel_us / 1e6),
+                   start + elapsed - batch_start);
             fflush(stdout);
             reported = elapsed;
         }
-        if (load.pause_us) nanosleep(&(struct timespec){load.pause_us / 1000000, load.pause_us % 1000000 * 1000}, NULL);
+        double pause = ++batches * (load.period_us / 1e6) - elapsed;
+        if (pause > 0) nanosleep(&(struct timespec){pause, (pause - (time_t)pause) * 1e9}, NULL);
     }
 }
 
@@ -146,16 +150,17 @@ static double figure(const char *text, double most) {
 }
 
 static bool read_load(int count, char **words, struct load *load) {
-    static const struct option options[] = {
-        {"seconds", 1, 0, 's'},  {"report-seconds", 1, 0, 'r'}, {"kernel-us", 1, 0, 'k'}, {"sync-every", 1, 0, 'n'},
-        {"pause-us", 1, 0, 'p'}, {"device", 1, 0, 'd'},         {"graph", 0, 0, 'g'},     {0}};
+    static const struct option options[] = {{"seconds", 1, 0, 's'},   {"report-seconds", 1, 0, 'r'},
+                                            {"kernel-us", 1, 0, 'k'}, {"sync-every", 1, 0, 'n'},
+                                            {"period-us", 1, 0, 'p'}, {"device", 1, 0, 'd'},
+                                            {"graph", 0, 0, 'g'},     {0}};
     for (int option; (option = getopt_long(count, words, "", options, NULL)) != -1;) {
         switch (option) {
         case 's': load->seconds = figure(optarg, 1e9); break;
         case 'r': load->report_seconds = figure(optarg, 1e9); break;
         case 'k': load->kernel_us = figure(optarg, 1e9); break;
         case 'n': load->sync_every = figure(optarg, 1e9); break;
-        case 'p': load->pause_us = figure(optarg, 1e9); break;
+        case 'p': load->period_us = figure(optarg, 1e9); break;
         case 'd': load->device = figure(optarg, 1024); break;
         case 'g': load->graph = true; break;
         default: return false;

@@ -56,7 +56,8 @@ bool board_open(void) {
         mapped = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (mapped != MAP_FAILED) {
         int64_t last_use = mapped->now;
-        if (last_use == 0 || last_use > monotonic_ns()) start_afresh(mapped); /* new, or from an earlier boot */
+        if (last_use == 0 || last_use > monotonic_ns())
+            start_afresh(mapped); /* new, or from an earlier boot */
         board = mapped;
     }
     flock(file, LOCK_UN);

@@ -32,7 +32,9 @@ struct seat {
     uint64_t memory;
     int64_t submitted, done, busy; /* busy also counts the time spent waiting in `meet` kernels */
     uint64_t run_count, meetings_asked, meetings_held;
-    struct run { int64_t done, time; } runs[HISTORY]; /* where each unbroken stretch of work ended */
+    struct run {
+        int64_t done, time;
+    } runs[HISTORY]; /* where each unbroken stretch of work ended */
     int64_t meetings[MAX_MEETINGS];
 };
 

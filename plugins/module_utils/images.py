@@ -22,7 +22,13 @@ ARCHIVE_TRANSPORTS = ("docker-archive", "oci-archive")
 
 class ImageBuilder:
     def __init__(
-        self, source: Path, cache: Cache, base: str, scheduler: str, architecture: str, releases: ReleaseBuilder
+        self,
+        source: Path,
+        cache: Cache,
+        base: str,
+        scheduler: str,
+        architecture: str,
+        releases: ReleaseBuilder,
     ) -> None:
         """Learns the image's tag. It is built only if `export` or `push` finds that it must be."""
         if not shutil.which("buildah"):
@@ -38,7 +44,10 @@ class ImageBuilder:
         self._base_id, platform = self._describe_base()
         self._release = releases.build(platform)
         self.tag = content_id(
-            self._base_id, _archive_stamp(scheduler) or scheduler, self._containerfile.read_bytes(), self._release.gpuslice.directory.name
+            self._base_id,
+            _archive_stamp(scheduler) or scheduler,
+            self._containerfile.read_bytes(),
+            self._release.gpuslice.directory.name,
         )
         self.local_name = f"{IMAGE_REPOSITORY}:{self.tag}"
 

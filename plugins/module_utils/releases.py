@@ -76,7 +76,9 @@ class ReleaseBuilder:
         with self._cache.scratch() as scratch:
             tree = scratch / "tree"
             site_packages = tree / f"lib/python{platform.python}/site-packages"
-            self._python("-m", "hatchling", "build", "--no-hooks", "--target", "wheel", "--directory", scratch)
+            self._python(
+                "-m", "hatchling", "build", "--no-hooks", "--target", "wheel", "--directory", scratch
+            )
             with zipfile.ZipFile(next(scratch.glob("*.whl"))) as wheel:
                 # The metadata quotes the README, and a new sentence there is no reason to restart daemons.
                 wheel.extractall(

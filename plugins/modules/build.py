@@ -36,7 +36,9 @@ def build(module: Any) -> dict[str, Any]:
     try:
         with Cache.locked(Path(params["cache"])) as cache:
             builder = ReleaseBuilder(source, cache)
-            image = ImageBuilder(source, cache, params["base_image"], params["scheduler_image"], architecture, builder)
+            image = ImageBuilder(
+                source, cache, params["base_image"], params["scheduler_image"], architecture, builder
+            )
             releases = {
                 host: {
                     part: {"archive": str(artefact.archive), "directory": str(artefact.directory)}

@@ -28,7 +28,10 @@ class Namespace:
         return self.services.cluster.get(kind, name, f"--namespace={self.name}")
 
     def pods(self):
-        return {pod["metadata"]["name"]: pod for pod in self.services.cluster.items("pods", f"--namespace={self.name}")}
+        return {
+            pod["metadata"]["name"]: pod
+            for pod in self.services.cluster.items("pods", f"--namespace={self.name}")
+        }
 
     def events(self):
         return self.kubectl("get", "events").stdout
@@ -42,7 +45,11 @@ class Namespace:
 
     def homes(self):
         """Each bound pod's GPUs, or its node if it has none on record."""
-        return {name: gpus_of(pod) or [pod["spec"]["nodeName"]] for name, pod in self.pods().items() if "nodeName" in pod["spec"]}
+        return {
+            name: gpus_of(pod) or [pod["spec"]["nodeName"]]
+            for name, pod in self.pods().items()
+            if "nodeName" in pod["spec"]
+        }
 
     def place(self, *pods):
         """Create the pods one after another, and give each one's home."""
@@ -59,7 +66,9 @@ class Namespace:
         def refusal():
             pod = self.get("pod", name)
             assert "nodeName" not in pod["spec"]
-            return any(words in condition.get("message", "") for condition in pod["status"].get("conditions", ()))
+            return any(
+                words in condition.get("message", "") for condition in pod["status"].get("conditions", ())
+            )
 
         self.wait(f"{name} to wait with {words!r}", refusal)
 
@@ -70,14 +79,18 @@ class Namespace:
         group = "api/v1" if item["apiVersion"] == "v1" else f"apis/{item['apiVersion']}"
         del item["metadata"]["resourceVersion"]
         path = f"/{group}/namespaces/{self.name}/{kind}s/{name}/status"
-        self.services.cluster.kubectl("replace", f"--raw={path}", "--filename=-", "--validate=false", input=json.dumps(item))
+        self.services.cluster.kubectl(
+            "replace", f"--raw={path}", "--filename=-", "--validate=false", input=json.dumps(item)
+        )
 
     def end(self, *names):
         self.kubectl("delete", "pods", *names, "--force", "--wait=false")
 
     def end_all(self):
         now = json.dumps({"kind": "DeleteOptions", "apiVersion": "v1", "gracePeriodSeconds": 0})
-        self.services.cluster.kubectl("delete", f"--raw=/api/v1/namespaces/{self.name}/pods", "--filename=-", input=now)
+        self.services.cluster.kubectl(
+            "delete", f"--raw=/api/v1/namespaces/{self.name}/pods", "--filename=-", input=now
+        )
 
     def clear(self):
         self.kubectl("delete", "sharepods,deployments,jobs", "--all")
@@ -86,5 +99,7 @@ class Namespace:
 
 
 def gpus_of(pod):
-    placement = json.loads(pod["metadata"].get("annotations", {}).get("gpuslice.io/placement", '{"grants": []}'))
+    placement = json.loads(
+        pod["metadata"].get("annotations", {}).get("gpuslice.io/placement", '{"grants": []}')
+    )
     return [gpu["uuid"] for grant in placement["grants"] for gpu in grant["gpus"]]

@@ -77,7 +77,12 @@ class Services:
         ports = [f"--port={self.free_port()}", f"--health-port={(health_port := self.free_port())}"]
         second = self.process("second-manager", [*self.manager.command, *ports])
         second.start()
-        wait_for("the second manager", lambda: answers(f"http://127.0.0.1:{health_port}/readyz"), 120, second.output)
+        wait_for(
+            "the second manager",
+            lambda: answers(f"http://127.0.0.1:{health_port}/readyz"),
+            120,
+            second.output,
+        )
 
     def register_webhook(self):
         (configuration,) = self.render("admission.yml.j2")
@@ -99,7 +104,9 @@ class Services:
         command = self._command("scheduler", "extender", [*options, "--health-address=127.0.0.1"])
         if through_link:
             kubeconfig = self._kubeconfig("scheduler")
-            kubeconfig.write_text(kubeconfig.read_text().replace(self.cluster.server, f"https://127.0.0.1:{self.link.port}"))
+            kubeconfig.write_text(
+                kubeconfig.read_text().replace(self.cluster.server, f"https://127.0.0.1:{self.link.port}")
+            )
             command.append(f"--kubeconfig={kubeconfig}")
         extender = self.process(f"{name}-extender", command)
         extender.start()

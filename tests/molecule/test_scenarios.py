@@ -17,4 +17,6 @@ def test_site_converges_and_a_second_run_changes_nothing(lab):
         "MOLECULE_GLOB": "tests/molecule/*/molecule.yml",
         "GPUSLICE_LAB_INVENTORY": str(lab.inventory),
     }
-    subprocess.run(["molecule", "test"], cwd=REPOSITORY, env=environment, stdin=subprocess.DEVNULL, check=True)
+    subprocess.run(
+        ["molecule", "test"], cwd=REPOSITORY, env=environment, stdin=subprocess.DEVNULL, check=True
+    )

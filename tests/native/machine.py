@@ -25,8 +25,25 @@ def build(name="native", *options):
 
 
 def compile_program(source, out, *options):
-    headers = Path(sys.prefix, "lib", f"python3.{sys.version_info.minor}", "site-packages/nvidia/cu13/include")
-    run(["gcc", "-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-isystem", headers, source, "-o", out, *options])
+    headers = Path(
+        sys.prefix, "lib", f"python3.{sys.version_info.minor}", "site-packages/nvidia/cu13/include"
+    )
+    run(
+        [
+            "gcc",
+            "-O2",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-D_GNU_SOURCE",
+            "-isystem",
+            headers,
+            source,
+            "-o",
+            out,
+            *options,
+        ]
+    )
     return out
 
 
@@ -45,10 +62,14 @@ class Machine(ExitStack):
 
     def start_arbiter(self):
         command = [sys.executable, "-m", "gpuslice.arbiter", "--root", self.directory]
-        self.arbiter = self.start(command, env={"LD_LIBRARY_PATH": str(build() / "simgpu")} if self._runtime else None)
+        self.arbiter = self.start(
+            command, env={"LD_LIBRARY_PATH": str(build() / "simgpu")} if self._runtime else None
+        )
 
     def share(self, request=0, limit=1000, memory=GIB, gpus=(0,)):
-        limits = ShareLimits("test", tuple(GpuLimits(self.uuids[index], request, limit, memory) for index in gpus))
+        limits = ShareLimits(
+            "test", tuple(GpuLimits(self.uuids[index], request, limit, memory) for index in gpus)
+        )
         directory = shares.create_share(self.directory, f"share-{next(self._numbers)}", limits)
         if self.arbiter:
             wait_for("the share's socket", (directory / shares.SOCKET_FILE).exists)
@@ -78,7 +99,9 @@ class Machine(ExitStack):
         return run(command, env={**self.environment(share), **(env or {})}, check=check, timeout=300)
 
     def load(self, *arguments, share=None, env=None):
-        return json.loads(self.run([self.native / "gpuslice-load", *arguments], share, env).stdout.splitlines()[-1])
+        return json.loads(
+            self.run([self.native / "gpuslice-load", *arguments], share, env).stdout.splitlines()[-1]
+        )
 
     def spin(self, share, *options):
         """A tenant that is busy until it is killed. Returns once its first kernels have run."""
@@ -124,6 +147,9 @@ def _serve_clock():
     for line in sys.stdin:
         times = []
         for pid in map(int, line.split()):
-            found = (nvml.simgpuProcessTime(card, pid, ctypes.byref(busy), ctypes.byref(now)) == 0 for card in cards)
+            found = (
+                nvml.simgpuProcessTime(card, pid, ctypes.byref(busy), ctypes.byref(now)) == 0
+                for card in cards
+            )
             times.append(busy.value / 1e9 if any(found) else 0.0)
         print(json.dumps([now.value / 1e9, *times]), flush=True)

@@ -21,16 +21,32 @@ def symbols(library, which):
 
 def test_it_exports_only_wrappers_and_imports_nothing_that_disturbs_a_process(native):
     hook = native / "libgpuslice.so"
-    assert {name for name in symbols(hook, "--defined-only") if not name.startswith(("cu", "nvml"))} == {"dlsym"}
+    assert {name for name in symbols(hook, "--defined-only") if not name.startswith(("cu", "nvml"))} == {
+        "dlsym"
+    }
     imports = dict(name.partition("@")[::2] for name in symbols(hook, "--undefined-only"))
-    assert not imports.keys() & {"exit", "_exit", "abort", "umask", "signal", "sigaction", "raise", "kill", "setenv"}
-    versions = {tuple(map(int, version.removeprefix("GLIBC_").split("."))) for version in imports.values() if version}
+    assert not imports.keys() & {
+        "exit",
+        "_exit",
+        "abort",
+        "umask",
+        "signal",
+        "sigaction",
+        "raise",
+        "kill",
+        "setenv",
+    }
+    versions = {
+        tuple(map(int, version.removeprefix("GLIBC_").split("."))) for version in imports.values() if version
+    }
     assert (2, 2) < max(versions) <= (2, 17)
 
 
 def test_it_is_silent_and_needs_no_driver(machine, tmp_path):
     share = machine.share()
-    result = machine.run([compile_program(PROGRAMS / "plain.c", tmp_path / "plain")], share, {"LD_LIBRARY_PATH": ""})
+    result = machine.run(
+        [compile_program(PROGRAMS / "plain.c", tmp_path / "plain")], share, {"LD_LIBRARY_PATH": ""}
+    )
     assert (result.stdout, result.stderr) == ("plain\n", "")
     assert machine.run(["gpuslice-load", "alloc", 2 * GIB], share).stderr == ""
 
@@ -56,7 +72,14 @@ def test_two_users_have_one_budget(native):
             share = machine.share(memory=2 * GIB)
             holder = machine.start(scenario(memory.hold_and_fork), share)
             holder.stdout.readline()
-            stranger = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", "gpuslice-load", "alloc"]
+            stranger = [
+                "setpriv",
+                "--reuid=54321",
+                "--regid=54321",
+                "--clear-groups",
+                "gpuslice-load",
+                "alloc",
+            ]
             assert "CUDA_SUCCESS" in machine.run([*stranger, 500 * MIB], share).stdout
             assert "OUT_OF_MEMORY" in machine.run([*stranger, 600 * MIB], share).stdout
 
@@ -82,7 +105,10 @@ def test_the_limit_holds_on_glibc_2_17(tmp_path, arch):
     libraries, native = next(prefix.glob("*/sysroot/lib64")), build(arch, f"--arch={arch}")
     with Machine(tmp_path, native) as machine:
         environment = machine.environment(machine.share())
-        guest = {"LD_PRELOAD": environment.pop("LD_PRELOAD"), "LD_LIBRARY_PATH": f"{libraries}:{native}/simgpu"}
+        guest = {
+            "LD_PRELOAD": environment.pop("LD_PRELOAD"),
+            "LD_LIBRARY_PATH": f"{libraries}:{native}/simgpu",
+        }
         settings = [f"{name}={value}" for name, value in guest.items()]
         start = [*emulator, "-E", ",".join(settings)] if emulator else ["env", *settings]
         load = [*start, libraries / "ld-2.17.so", native / "gpuslice-load"]

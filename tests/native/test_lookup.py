@@ -17,13 +17,28 @@ WRAPPED = {abi.export for abi in ABIS if TABLE[abi.base].kind != "harmless"}
 OLDER_RUNTIMES = ["nvidia-cuda-runtime-cu11==11.8.89", "nvidia-cuda-runtime-cu12==12.9.79"]
 
 
-@pytest.fixture(params=[*(pytest.param(name, marks=pytest.mark.slow) for name in OLDER_RUNTIMES), "installed"])
+@pytest.fixture(
+    params=[*(pytest.param(name, marks=pytest.mark.slow) for name in OLDER_RUNTIMES), "installed"]
+)
 def toolkit(request):
     """The older wheels would overwrite each other's headers in one environment."""
     if request.param == "installed":
         return INCLUDE.parent
     target = REPOSITORY / "build/runtimes" / request.param
-    run([sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "--target", target, request.param])
+    run(
+        [
+            sys.executable,
+            "-m",
+            "uv",
+            "pip",
+            "install",
+            "--python",
+            sys.executable,
+            "--target",
+            target,
+            request.param,
+        ]
+    )
     return target / "nvidia/cuda_runtime"
 
 
@@ -39,13 +54,17 @@ def assert_same_abi_and_wrapped(machine, requests, getter="cuGetProcAddress_v2")
 
 
 def test_every_entry_point_is_classified(toolkit):
-    declared = {abi.base for path in toolkit.glob("include/*Typedefs.h") for abi in headers.read_abis(path.read_text())}
+    declared = {
+        abi.base
+        for path in toolkit.glob("include/*Typedefs.h")
+        for abi in headers.read_abis(path.read_text())
+    }
     assert len(declared) > 350
     assert declared - TABLE.keys() == set()
 
 
 def test_an_unclassified_entry_point_stops_the_build():
-    with pytest.raises(ValueError, match="cuMemAlloc$"):
+    with pytest.raises(ValueError, match=r"cuMemAlloc$"):
         hook.generate(ABIS, {name: kind for name, kind in TABLE.items() if name != "cuMemAlloc"})
 
 
@@ -57,7 +76,10 @@ def test_export_names_are_those_that_the_header_declares():
 
 @pytest.mark.parametrize("getter", ["cuGetProcAddress", "cuGetProcAddress_v2"])
 def test_every_name_version_and_flag_gives_the_abi_that_the_driver_would(machine, getter):
-    edges = {(abi.base, abi.version + step) for abi in ABIS for step in (-1, 0, 1)} | {("cuNoSuchThing", 12000), ("", 0)}
+    edges = {(abi.base, abi.version + step) for abi in ABIS for step in (-1, 0, 1)} | {
+        ("cuNoSuchThing", 12000),
+        ("", 0),
+    }
     edges |= {(abi.base, version) for abi in ABIS for version in (13000, 99000)}
     requests = [(name, version, flags) for name, version in sorted(edges) for flags in (0, 1, 2)]
     assert assert_same_abi_and_wrapped(machine, requests, getter) > 1000
@@ -65,8 +87,13 @@ def test_every_name_version_and_flag_gives_the_abi_that_the_driver_would(machine
 
 def test_what_nvidias_runtime_asks_for_is_wrapped(machine, toolkit, tmp_path):
     (tmp_path / "recorder").mkdir()
-    compile_program(PROGRAMS / "recorder.c", tmp_path / "recorder/libcuda.so.1", "-shared", "-fPIC", "-Wl,-Bsymbolic")
-    recording = {"LD_LIBRARY_PATH": str(tmp_path / "recorder"), "RECORDED": str(machine.driver / "libcuda.so.1")}
+    compile_program(
+        PROGRAMS / "recorder.c", tmp_path / "recorder/libcuda.so.1", "-shared", "-fPIC", "-Wl,-Bsymbolic"
+    )
+    recording = {
+        "LD_LIBRARY_PATH": str(tmp_path / "recorder"),
+        "RECORDED": str(machine.driver / "libcuda.so.1"),
+    }
     command = scenario(lookups.start_runtime, str(next(toolkit.glob("lib/libcudart.so.*"))))
     requests = list(map(json.loads, machine.run(command, env=recording).stdout.splitlines()))
     assert len(requests) > 350
@@ -76,7 +103,9 @@ def test_what_nvidias_runtime_asks_for_is_wrapped(machine, toolkit, tmp_path):
 
 @pytest.mark.parametrize("stream_mode", ["-DLEGACY", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"])
 def test_a_linked_program_is_limited_even_if_it_clears_its_environment(machine, tmp_path, stream_mode):
-    program = compile_program(PROGRAMS / "linked.c", tmp_path / "linked", stream_mode, f"-L{machine.driver}", "-lcuda")
+    program = compile_program(
+        PROGRAMS / "linked.c", tmp_path / "linked", stream_mode, f"-L{machine.driver}", "-lcuda"
+    )
     assert machine.run([program]).stdout == "0 0 0\n"
     assert machine.run([program], machine.share()).stdout == "0 2 2\n"
 
@@ -96,7 +125,9 @@ def test_a_driver_that_lacks_newer_functions_works_and_is_not_misrepresented(tmp
 
 @pytest.mark.parametrize("order", ["{hook} {other}", "{other} {hook}"])
 def test_rtld_next_keeps_its_meaning_for_other_libraries(machine, tmp_path, order):
-    other = compile_program(PROGRAMS / "interposer.c", tmp_path / "other.so", "-shared", "-fPIC", "-Wl,-Bsymbolic")
+    other = compile_program(
+        PROGRAMS / "interposer.c", tmp_path / "other.so", "-shared", "-fPIC", "-Wl,-Bsymbolic"
+    )
     program = compile_program(PROGRAMS / "plain.c", tmp_path / "plain")
     preload = order.format(hook=machine.native / "libgpuslice.so", other=other)
     assert machine.run([program], machine.share(), {"LD_PRELOAD": preload}).stdout == "wrapped plain\n"

@@ -20,7 +20,9 @@ def test_the_books_are_right(checked_machine, check):
 
 
 def test_each_gpu_has_its_own_limit(checked_machine):
-    checked_machine.run(scenario(memory.each_gpu_has_its_own_limit), checked_machine.share(memory=2 * GIB, gpus=(1, 0)))
+    checked_machine.run(
+        scenario(memory.each_gpu_has_its_own_limit), checked_machine.share(memory=2 * GIB, gpus=(1, 0))
+    )
 
 
 @pytest.mark.parametrize("context_mib", [100, 500])
@@ -43,7 +45,9 @@ def test_racing_processes_fill_the_share_and_no_more(machine):
 def test_a_process_killed_at_any_instant_leaves_nothing_and_blocks_no_one(machine):
     share, instants = machine.share(memory=2 * GIB), random.Random(1)
     for seed in range(8):
-        workers = [machine.start(scenario(memory.churn_for_ever, seed + number), share) for number in range(2)]
+        workers = [
+            machine.start(scenario(memory.churn_for_ever, seed + number), share) for number in range(2)
+        ]
         assert {worker.stdout.readline() for worker in workers} == {"ready\n"}
         for worker in workers:
             time.sleep(instants.random() / 50)
@@ -63,11 +67,15 @@ def test_a_forked_child_does_not_keep_its_parents_memory(machine):
 def test_a_running_process_follows_a_new_limit(machine):
     share = machine.share()
     tenant = machine.start(scenario(memory.free_memory_becomes, 3 * GIB - 256 * MIB), share)
-    shares.create_share(machine.directory, share.name, ShareLimits("test", (GpuLimits(UUIDS[0], 0, 1000, 3 * GIB),)))
+    shares.create_share(
+        machine.directory, share.name, ShareLimits("test", (GpuLimits(UUIDS[0], 0, 1000, 3 * GIB),))
+    )
     assert tenant.wait() == 0
 
 
-@pytest.mark.parametrize("damage", [b"", b"gpuslice-limits 1\ngpu uuid=", b"gpuslice-limits 2\n", bytes(range(256)) * 99])
+@pytest.mark.parametrize(
+    "damage", [b"", b"gpuslice-limits 1\ngpu uuid=", b"gpuslice-limits 2\n", bytes(range(256)) * 99]
+)
 def test_with_damaged_limits_no_gpu_can_be_used(checked_machine, damage):
     share = checked_machine.share()
     environment = checked_machine.environment(share)
@@ -78,6 +86,8 @@ def test_with_damaged_limits_no_gpu_can_be_used(checked_machine, damage):
 
 
 def test_another_tenants_gpu_is_refused(machine):
-    result = machine.run(["gpuslice-load", "info"], machine.share(), {"CUDA_VISIBLE_DEVICES": "1"}, check=False)
+    result = machine.run(
+        ["gpuslice-load", "info"], machine.share(), {"CUDA_VISIBLE_DEVICES": "1"}, check=False
+    )
     assert "not part of this share" in result.stderr
     assert result.returncode == 1

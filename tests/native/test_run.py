@@ -34,7 +34,9 @@ def hold(state):
 
         def start(*flags):
             command = [*COMMAND, *flags, "--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exec cat"]
-            child = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+            child = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            )
             child.gpus = child.stdout.readline().strip()
             return child
 
@@ -77,7 +79,14 @@ def test_a_share_that_does_not_fit_is_refused_until_a_run_ends(state, hold):
 def test_the_arbiter_comes_on_demand_and_goes_when_idle(state, hold):
     tenant = hold("--memory=1Gi")
     assert runs.is_held(state / runs.ARBITER_LOCK)
-    report = run("--memory=1Gi", "--", "gpuslice-load", "spin", "--seconds=0.1", env={**os.environ, "GPUSLICE_DEBUG": "1"})
+    report = run(
+        "--memory=1Gi",
+        "--",
+        "gpuslice-load",
+        "spin",
+        "--seconds=0.1",
+        env={**os.environ, "GPUSLICE_DEBUG": "1"},
+    )
     assert (report.returncode, report.stderr) == (0, "")
     tenant.kill(), tenant.wait()
     wait_for("the arbiter to leave", lambda: not runs.is_held(state / runs.ARBITER_LOCK))

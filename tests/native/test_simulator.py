@@ -11,7 +11,8 @@ from tests.native.scenarios import memory, work
 
 
 @pytest.mark.parametrize(
-    "check", [work.capture_rules_are_enforced, work.queue_is_about_a_thousand_deep, work.data_survives_a_round_trip]
+    "check",
+    [work.capture_rules_are_enforced, work.queue_is_about_a_thousand_deep, work.data_survives_a_round_trip],
 )
 def test_it_behaves_as_documented(checked_machine, check):
     checked_machine.run(scenario(check))
@@ -26,8 +27,13 @@ def test_processes_share_a_cards_memory_and_an_ended_one_gives_it_back(machine):
     assert first == {"uuid": UUIDS[0], "total_bytes": usable, "free_bytes": usable - 10 * GIB - 2 * 256 * MIB}
     assert second["free_bytes"] == usable - 256 * MIB
 
-    listing = "import pynvml as n; n.nvmlInit(); print([[p.pid, p.usedGpuMemory] for p in n.nvmlDeviceGetComputeRunningProcesses(n.nvmlDeviceGetHandleByIndex(0))])"
-    assert json.loads(machine.run([sys.executable, "-c", listing]).stdout) == [[holder.pid, 10 * GIB + 256 * MIB]]
+    listing = (
+        "import pynvml as n; n.nvmlInit(); card = n.nvmlDeviceGetHandleByIndex(0); "
+        "print([[p.pid, p.usedGpuMemory] for p in n.nvmlDeviceGetComputeRunningProcesses(card)])"
+    )
+    assert json.loads(machine.run([sys.executable, "-c", listing]).stdout) == [
+        [holder.pid, 10 * GIB + 256 * MIB]
+    ]
 
     assert machine.load("alloc", 10 * GIB)["result"] == "CUDA_ERROR_OUT_OF_MEMORY"
     holder.kill(), holder.wait()

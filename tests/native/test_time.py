@@ -46,7 +46,9 @@ def test_without_the_hook_contexts_are_time_sliced(machine):
     await_shares(machine, tenants, [0.5, 0.5], seconds=0.5)
 
 
-@pytest.mark.parametrize("options", [["--kernel-us=100"], ["--kernel-us=100000", "--sync-every=0"], ["--graph"]])
+@pytest.mark.parametrize(
+    "options", [["--kernel-us=100"], ["--kernel-us=100000", "--sync-every=0"], ["--graph"]]
+)
 def test_a_ceiling_holds(served, options):
     await_shares(served, [served.spin(served.share(limit=500), *options)], [0.5])
 
@@ -81,7 +83,10 @@ def test_without_the_arbiter_tenants_keep_to_their_request_until_it_returns(serv
 
 
 def test_a_stopped_tenant_neither_holds_the_gpu_nor_lifts_a_ceiling(served):
-    sleeper, neighbour = served.spin(served.share(500), "--kernel-us=5000"), served.spin(served.share(100, 600))
+    sleeper, neighbour = (
+        served.spin(served.share(500), "--kernel-us=5000"),
+        served.spin(served.share(100, 600)),
+    )
     stop_outside_the_driver(served, sleeper)
     await_shares(served, [sleeper, neighbour], [0, 0.6])
     sleeper.send_signal(signal.SIGCONT)
@@ -106,7 +111,9 @@ def test_a_kernel_that_waits_for_another_rank_leaves_neighbours_their_turns(serv
 @pytest.mark.parametrize("limit", [300, 600])
 def test_throttled_ranks_that_wait_for_each_other_both_finish(served, limit):
     served.spin(served.share(500))
-    ranks = [started(served, scenario(work.rank, 40), served.share(100, limit, gpus=(gpu,))) for gpu in (0, 1)]
+    ranks = [
+        started(served, scenario(work.rank, 40), served.share(100, limit, gpus=(gpu,))) for gpu in (0, 1)
+    ]
     assert [rank.wait() for rank in ranks] == [0, 0]
 
 

@@ -27,8 +27,16 @@ CONSTRAINTS = st.just(Constraints()) | st.builds(
 )
 REQUESTS = st.builds(Request, st.lists(SHARES, min_size=1, max_size=2).map(tuple), CONSTRAINTS)
 HOSTS = st.builds(Host, st.sampled_from([0, 500, 4000]), st.sampled_from([0, GIB]))
-CARDS = st.lists(st.tuples(st.sampled_from([("T4", 16), ("A100", 40)]), st.sampled_from([True, True, True, False])), max_size=4)
+CARDS = st.lists(
+    st.tuples(st.sampled_from([("T4", 16), ("A100", 40)]), st.sampled_from([True, True, True, False])),
+    max_size=4,
+)
 
 
 def inventory(node, cards):
-    return Inventory(tuple(Gpu(f"{node}{i}", i, model, size * GIB, healthy) for i, ((model, size), healthy) in enumerate(cards)))
+    return Inventory(
+        tuple(
+            Gpu(f"{node}{i}", i, model, size * GIB, healthy)
+            for i, ((model, size), healthy) in enumerate(cards)
+        )
+    )

@@ -27,8 +27,17 @@ class Scheduling(RuleBasedStateMachine):
     def start(self, requests):
         self.pods, self.events, self.offered, self.outcome = {}, [], {}, ""
         for number, request in enumerate(requests):
-            metadata = {"uid": str(number), "name": str(number), "namespace": "n", "annotations": {names.REQUEST: records.encode(request)}}
-            self.pods[str(number)] = {"metadata": metadata, "spec": {"containers": [{"resources": {"limits": {names.SLOT: 1}}}]}, "status": {}}
+            metadata = {
+                "uid": str(number),
+                "name": str(number),
+                "namespace": "n",
+                "annotations": {names.REQUEST: records.encode(request)},
+            }
+            self.pods[str(number)] = {
+                "metadata": metadata,
+                "spec": {"containers": [{"resources": {"limits": {names.SLOT: 1}}}]},
+                "status": {},
+            }
         self.change_leader()
 
     async def find(self, path):
@@ -103,7 +112,9 @@ class Scheduling(RuleBasedStateMachine):
 
     @rule()
     def let_holds_expire(self):
-        self.books.holds.update({uid: Hold(hold.pod, hold.stage, -1e9) for uid, hold in self.books.holds.items()})
+        self.books.holds.update(
+            {uid: Hold(hold.pod, hold.stage, -1e9) for uid, hold in self.books.holds.items()}
+        )
         asyncio.run(upkeep.Upkeep(self, self.books, self.extender, None)._end_stale_holds())
 
     def truth(self, node):
@@ -119,7 +130,10 @@ class Scheduling(RuleBasedStateMachine):
             self.relist()
             self.let_holds_expire()
             for node in INVENTORIES:
-                free = [[(s.free_milligpu, s.free_memory) for s in states] for states in (self.books.ledger.nodes[node], self.truth(node))]
+                free = [
+                    [(s.free_milligpu, s.free_memory) for s in states]
+                    for states in (self.books.ledger.nodes[node], self.truth(node))
+                ]
                 assert free[0] == free[1]
 
 

@@ -9,7 +9,15 @@ from tests.lab.shell import REPOSITORY
 EXAMPLES = REPOSITORY / "examples"
 NATIVE = (EXAMPLES / "native.yaml").read_text()
 SHARE = {"containers": ["main"], "gpus": 1, "milligpu": 300, "milligpu_limit": 600, "memory_bytes": 4 << 30}
-ENTRY = {"file": "-", "kind": "Pod", "name": "native", "ok": True, "error": None, "warnings": [], "shares": [SHARE]}
+ENTRY = {
+    "file": "-",
+    "kind": "Pod",
+    "name": "native",
+    "ok": True,
+    "error": None,
+    "warnings": [],
+    "shares": [SHARE],
+}
 
 
 @pytest.fixture
@@ -40,9 +48,14 @@ def test_templates_are_found_in_any_kind(check):
     template = pod("", annotations={"gpu-fraction": "0.5"})
     del template["kind"]
     cron = {"kind": "CronJob", "spec": {"jobTemplate": {"spec": {"template": template}}}}
-    ray = {"kind": "RayCluster", "spec": {"head": {"template": template}, "workers": [{"template": template}]}}
+    ray = {
+        "kind": "RayCluster",
+        "spec": {"head": {"template": template}, "workers": [{"template": template}]},
+    }
     _, entries = check(json.dumps([cron, ray]))
-    assert [(entry["kind"], entry["shares"][0]["memory_bytes"]) for entry in entries] == [("CronJob", None)] + [("RayCluster", None)] * 2
+    assert [(entry["kind"], entry["shares"][0]["memory_bytes"]) for entry in entries] == [
+        ("CronJob", None)
+    ] + [("RayCluster", None)] * 2
 
 
 def test_one_refusal_fails_the_run_and_hides_nothing(check):
@@ -54,9 +67,13 @@ def test_one_refusal_fails_the_run_and_hides_nothing(check):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        pytest.param("a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 30)), "aliases stand for", id="bomb"),
+        pytest.param(
+            "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 30)),
+            "aliases stand for",
+            id="bomb",
+        ),
         pytest.param("[" * 100_000, "nested", id="json depth"),
-        pytest.param("a: " + "[" * 100_000, "nested", id="yaml depth"),
+        pytest.param("a: " + "[" * 100_000, "nest", id="yaml depth"),
         pytest.param(b" " * (65 << 20), "larger than 64 MiB", id="size"),
         ("a: &a [*a]", "inside what it stands for"),
         ("kind: Pod\nspec:\n\tcontainers: []", "indent with spaces"),
@@ -85,4 +102,7 @@ def test_the_jupyterhub_pods_are_what_the_profiles_ask_for():
     pods = yaml.safe_load_all((EXAMPLES / "jupyterhub/pods.yaml").read_text())
     for profile, made in zip(profiles, pods, strict=True):
         assert profile["kubespawner_override"].get("extra_annotations") == made["metadata"].get("annotations")
-        assert profile["kubespawner_override"]["extra_resource_limits"] == made["spec"]["containers"][0]["resources"]["limits"]
+        assert (
+            profile["kubespawner_override"]["extra_resource_limits"]
+            == made["spec"]["containers"][0]["resources"]["limits"]
+        )

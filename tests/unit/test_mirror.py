@@ -26,7 +26,9 @@ class FaultyServer:
         if request.headers["Authorization"] != self.token:
             return web.Response(status=401)
         if "watch" not in request.query:
-            return web.json_response({"metadata": {"resourceVersion": "1"}, "items": [item("new" if self.has_failed else "old")]})
+            return web.json_response(
+                {"metadata": {"resourceVersion": "1"}, "items": [item("new" if self.has_failed else "old")]}
+            )
         fault, self.has_failed = None if self.has_failed else self.fault, True
         if fault == "gone":
             return web.json_response({"message": "too old"}, status=410)
@@ -55,9 +57,19 @@ def test_it_catches_up_without_spinning(fault, monkeypatch):
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         address = f"http://127.0.0.1:{runner.addresses[0][1]}"
-        monkeypatch.setattr(api, "load_credentials", lambda _: Credentials(address, True, None, {"Authorization": server.token}))
+        monkeypatch.setattr(
+            api,
+            "load_credentials",
+            lambda _: Credentials(address, True, None, {"Authorization": server.token}),
+        )
         async with api.connect(None) as client:
-            mirror = Mirror(client, "/pods", dict, lambda *_: mirror.items.keys() == {"new"} and caught_up.set(), watch_seconds=1)
+            mirror = Mirror(
+                client,
+                "/pods",
+                dict,
+                lambda *_: mirror.items.keys() == {"new"} and caught_up.set(),
+                watch_seconds=1,
+            )
             task = asyncio.create_task(mirror.run())
             await caught_up.wait()
             task.cancel()

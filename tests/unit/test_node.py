@@ -27,7 +27,13 @@ def placed(milligpu):
 def test_every_container_with_the_devices_is_found_by_its_own_token():
     def entry(container, digit, device):
         response = base64.b64encode(b"\x12\x07" + cdi_name("t" + digit * 32).encode()).decode()
-        return {"PodUID": UID, "ContainerName": container, "ResourceName": "slot", "DeviceIDs": {"-1": [device]}, "AllocResp": response}
+        return {
+            "PodUID": UID,
+            "ContainerName": container,
+            "ResourceName": "slot",
+            "DeviceIDs": {"-1": [device]},
+            "AllocResp": response,
+        }
 
     entries = [entry("init", "1", "slot-0"), entry("main", "2", "slot-0"), entry("other", "3", "slot-1")]
     found = allocations(json.dumps({"Data": {"PodDeviceEntries": entries}}).encode(), "slot", ["slot-0"])
@@ -62,7 +68,10 @@ def test_a_node_that_is_right_gets_no_write():
 @pytest.mark.parametrize(
     ("cgroup", "uid"),
     [
-        (f"0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{UID.replace('-', '_')}.slice/cri-containerd-1.scope", UID),
+        (
+            f"0::/kubepods.slice/kubepods-pod{UID.replace('-', '_')}.slice/cri-containerd-1.scope",
+            UID,
+        ),
         (f"4:memory:/kubepods/besteffort/pod{UID}/1", UID),
         ("0::/user.slice/session-1.scope", ""),
     ],

@@ -38,7 +38,9 @@ def fraction(milligpu, **wants):
 
 @given(st.lists(CARDS, min_size=3, max_size=3), st.lists(st.tuples(REQUESTS, HOSTS), max_size=15))
 def test_a_pod_is_placed_exactly_when_it_fits_and_nothing_is_overbooked(nodes, pods):
-    cluster = cluster_of(**{name: inventory(name, each).gpus for name, each in zip(NODES, nodes, strict=True)})
+    cluster = cluster_of(
+        **{name: inventory(name, each).gpus for name, each in zip(NODES, nodes, strict=True)}
+    )
     for request, host in pods:
         before = dict(cluster.ledger.nodes)
         fitting = {name for name, states in before.items() if fit_node(name, states, request)}
@@ -49,8 +51,12 @@ def test_a_pod_is_placed_exactly_when_it_fits_and_nothing_is_overbooked(nodes, p
             assert explain(cluster, request, cluster.rows()).startswith("needs ")
             continue
         states = before[placement.node]
-        assert [obstacle(request.constraints, s, states) for s in states if s.gpu.uuid in placement.uuids] == [None] * len(placement.uuids)
-        assert [len({part.uuid for part in grant.gpus}) for grant in placement.grants] == [share.gpus for share in request.shares]
+        assert [
+            obstacle(request.constraints, s, states) for s in states if s.gpu.uuid in placement.uuids
+        ] == [None] * len(placement.uuids)
+        assert [len({part.uuid for part in grant.gpus}) for grant in placement.grants] == [
+            share.gpus for share in request.shares
+        ]
         assert not any(state.overbooked for state in cluster.ledger.nodes[placement.node])
 
 
@@ -80,7 +86,9 @@ def test_spread_takes_the_emptiest_gpu():
 def test_several_gpus_are_nvlink_peers_or_else_numa_neighbours():
     pair = Request((whole_gpus(("main",), 2),))
     peers = {1: (4,), 4: (1,)}
-    cluster = cluster_of(a=[Gpu(f"a{i}", i, "T4", 16 * GIB, nvlinks=peers.get(i, ()), numa_group=i % 3) for i in range(5)])
+    cluster = cluster_of(
+        a=[Gpu(f"a{i}", i, "T4", 16 * GIB, nvlinks=peers.get(i, ()), numa_group=i % 3) for i in range(5)]
+    )
     assert [admit(cluster, pair).uuids for _ in range(2)] == [{"a1", "a4"}, {"a0", "a3"}]
 
 
@@ -88,7 +96,9 @@ def test_memory_that_programs_outside_kubernetes_use_is_left_out():
     cluster = cluster_of(a=[Gpu("a0", 0, "T4", 16 * GIB, foreign_bytes=8 * GIB)])
     request = Request((Share(("main",), memory_bytes=12 * GIB),))
     assert admit(cluster, request) is None
-    assert explain(cluster, request, cluster.rows()).endswith("programs outside Kubernetes use 8Gi of a GPU 0")
+    assert explain(cluster, request, cluster.rows()).endswith(
+        "programs outside Kubernetes use 8Gi of a GPU 0"
+    )
 
 
 def test_an_alias_is_one_gpu_or_nothing():
@@ -96,13 +106,22 @@ def test_an_alias_is_one_gpu_or_nothing():
     first, second = (admit(cluster, fraction(400, alias="x")) for _ in range(2))
     assert first.uuids == second.uuids
     assert admit(cluster, fraction(400, alias="x")) is None
-    assert "3 GPUs are not the GPU that its alias names" in explain(cluster, fraction(400, alias="x"), cluster.rows())
+    assert "3 GPUs are not the GPU that its alias names" in explain(
+        cluster, fraction(400, alias="x"), cluster.rows()
+    )
 
 
-@given(st.lists(st.tuples(st.sampled_from([100, 200, 400, 700]), st.integers(0, 3)), min_size=4, max_size=14), REQUESTS)
+@given(
+    st.lists(st.tuples(st.sampled_from([100, 200, 400, 700]), st.integers(0, 3)), min_size=4, max_size=14),
+    REQUESTS,
+)
 def test_victims_are_lower_each_is_needed_and_together_they_suffice(tenants, request):
     cluster = cluster_of(a=cards("a", 2), b=cards("b", 1))
-    placed = {str(n): priority for n, (size, priority) in enumerate(tenants) if admit(cluster, fraction(size), uid=str(n))}
+    placed = {
+        str(n): priority
+        for n, (size, priority) in enumerate(tenants)
+        if admit(cluster, fraction(size), uid=str(n))
+    }
     ledger, lower = cluster.ledger, {uid: priority for uid, priority in placed.items() if priority < 3}
     clearing = cheapest_clearing(ledger, request, "ab", lower, ())
 

@@ -26,7 +26,9 @@ def plan(gpuslice, tmp_path):
         for name, data in (("nodes", nodes), ("pods", pods)):
             (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
         files = [f"--{name}={tmp_path / name}" for name in ("nodes", "pods", "placements")]
-        return json.loads(gpuslice("plan", *files, "-o", "json", *options).stdout), (tmp_path / "placements").read_text()
+        return json.loads(gpuslice("plan", *files, "-o", "json", *options).stdout), (
+            tmp_path / "placements"
+        ).read_text()
 
     return run
 
@@ -37,8 +39,12 @@ def plan(gpuslice, tmp_path):
         str,
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace(",", "\t").encode("utf-16"),
-        lambda text: "sep=;\n" + text.replace(",", ";").replace("12000", "12.000").replace("262144", "262 144"),
-        lambda text: ("Café export,,\n\n" + text.replace("12000", '"12,000"').replace("500,", "500.0,") + ",,,,\n").encode("cp1252"),
+        lambda text: (
+            "sep=;\n" + text.replace(",", ";").replace("12000", "12.000").replace("262144", "262 144")
+        ),
+        lambda text: (
+            "Café export,,\n\n" + text.replace("12000", '"12,000"').replace("500,", "500.0,") + ",,,,\n"
+        ).encode("cp1252"),
         lambda text: text.replace(",", " , ").replace("cpu_milli", "CPU milli"),
     ],
 )
@@ -71,12 +77,29 @@ def test_kubectl_output_and_manifests(plan):
     nodes = json.dumps({"kind": "List", "items": [gpu_node("served"), stock]})
 
     running = admit(share("running", 800), Settings()).manifest
-    grant = {"containers": ["main"], "gpus": [{"uuid": "GPU-served-1", "milligpu": 800, "milligpu_limit": 1000, "memory_bytes": 1 << 30}]}
-    running["metadata"]["annotations"]["gpuslice.io/placement"] = json.dumps({"node": "served", "grants": [grant]})
+    grant = {
+        "containers": ["main"],
+        "gpus": [{"uuid": "GPU-served-1", "milligpu": 800, "milligpu_limit": 1000, "memory_bytes": 1 << 30}],
+    }
+    running["metadata"]["annotations"]["gpuslice.io/placement"] = json.dumps(
+        {"node": "served", "grants": [grant]}
+    )
     running["metadata"]["uid"], running["spec"]["nodeName"] = "1", "served"
-    web = {"kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": 3, "template": {"spec": share("", 500)["spec"]}}}
-    big = pod("big", limits={"aliyun.com/gpu-mem": 30}, nodeSelector={"pool": "big"}, tolerations=[{"operator": "Exists"}])
-    group = [share(f"g{n}", 150, annotations={"gpuslice.io/group": "g", "gpuslice.io/group-size": "2"}) for n in range(2)]
+    web = {
+        "kind": "Deployment",
+        "metadata": {"name": "web"},
+        "spec": {"replicas": 3, "template": {"spec": share("", 500)["spec"]}},
+    }
+    big = pod(
+        "big",
+        limits={"aliyun.com/gpu-mem": 30},
+        nodeSelector={"pool": "big"},
+        tolerations=[{"operator": "Exists"}],
+    )
+    group = [
+        share(f"g{n}", 150, annotations={"gpuslice.io/group": "g", "gpuslice.io/group-size": "2"})
+        for n in range(2)
+    ]
 
     assert plan(nodes, yaml.safe_dump_all([web, big, *group, running]))[1].split() == [
         "pod,node,gpus",
@@ -92,12 +115,29 @@ def test_kubectl_output_and_manifests(plan):
 
 def test_inflation_is_seeded_and_pack_beats_the_other_policies(plan, tmp_path):
     chance = random.Random(1)
-    nodes = "sn,cpu_milli,memory_mib,gpu\n" + "".join(f"n{n},{[64000, 96000][n % 2]},500000,{[2, 8][n % 2]}\n" for n in range(60))
-    shapes = [(8000, 1, 1000), (16000, 1, 1000), (3000, 1, 810), (4000, 1, 470), (6000, 1, 320), (2000, 1, 160), (32000, 4, 1000)]
-    pods = "name,cpu_milli,num_gpu,gpu_milli,memory_mib\n" + "".join(f"p{n},{','.join(map(str, chance.choice(shapes)))},1024\n" for n in range(200))
-    runs = {policy: plan(nodes, pods, "--inflate=1.3", "--seed=1", f"--policy={policy}") for policy in ("pack", "bestfit", "spread")}
+    nodes = "sn,cpu_milli,memory_mib,gpu\n" + "".join(
+        f"n{n},{[64000, 96000][n % 2]},500000,{[2, 8][n % 2]}\n" for n in range(60)
+    )
+    shapes = [
+        (8000, 1, 1000),
+        (16000, 1, 1000),
+        (3000, 1, 810),
+        (4000, 1, 470),
+        (6000, 1, 320),
+        (2000, 1, 160),
+        (32000, 4, 1000),
+    ]
+    pods = "name,cpu_milli,num_gpu,gpu_milli,memory_mib\n" + "".join(
+        f"p{n},{','.join(map(str, chance.choice(shapes)))},1024\n" for n in range(200)
+    )
+    runs = {
+        policy: plan(nodes, pods, "--inflate=1.3", "--seed=1", f"--policy={policy}")
+        for policy in ("pack", "bestfit", "spread")
+    }
     assert 128 < runs["pack"][0]["requested_percent"] <= 130
-    assert runs["pack"][0]["allocated_percent"] > max(runs[other][0]["allocated_percent"] for other in ("bestfit", "spread"))
+    assert runs["pack"][0]["allocated_percent"] > max(
+        runs[other][0]["allocated_percent"] for other in ("bestfit", "spread")
+    )
     assert plan(nodes, pods, "--inflate=1.3", "--seed=1", f"--plot={tmp_path / 'plot.png'}") == runs["pack"]
     assert plan(nodes, pods, "--inflate=1.3", "--seed=2") != runs["pack"]
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

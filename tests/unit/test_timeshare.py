@@ -37,7 +37,10 @@ def test_dues(bounds, due):
 def test_dues_keep_their_bounds_and_waste_nothing(bounds):
     due = dues(bounds)
     assert sum(due) == pytest.approx(min(1000, sum(limit for _, limit in bounds)))
-    assert all(0.99 * request - 1e-9 <= part <= limit and part > 0 for part, (request, limit) in zip(due, bounds, strict=True))
+    assert all(
+        0.99 * request - 1e-9 <= part <= limit and part > 0
+        for part, (request, limit) in zip(due, bounds, strict=True)
+    )
 
 
 @settings(max_examples=25)
@@ -83,4 +86,7 @@ def test_the_message_parser_takes_only_whole_reports(data):
 def test_a_damaged_limits_file_is_an_error_or_a_valid_share(junk, start, end):
     whole = b"gpuslice-limits 1\nowner a/b\ngpu uuid=GPU-1 request=300 limit=600 memory_bytes=5\n"
     with suppress(ValueError):
-        assert all(0 <= gpu.request <= gpu.limit <= 1000 for gpu in parse_limits(whole[:start] + junk + whole[end:]).gpus)
+        assert all(
+            0 <= gpu.request <= gpu.limit <= 1000
+            for gpu in parse_limits(whole[:start] + junk + whole[end:]).gpus
+        )

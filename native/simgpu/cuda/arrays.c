@@ -11,9 +11,14 @@ static CUarray arrays;
 
 static uint64_t channel_bytes(CUarray_format format) {
     switch (format) {
-    case CU_AD_FORMAT_UNSIGNED_INT8: case CU_AD_FORMAT_SIGNED_INT8: return 1;
-    case CU_AD_FORMAT_UNSIGNED_INT16: case CU_AD_FORMAT_SIGNED_INT16: case CU_AD_FORMAT_HALF: return 2;
-    case CU_AD_FORMAT_UNSIGNED_INT32: case CU_AD_FORMAT_SIGNED_INT32: case CU_AD_FORMAT_FLOAT: return 4;
+    case CU_AD_FORMAT_UNSIGNED_INT8:
+    case CU_AD_FORMAT_SIGNED_INT8: return 1;
+    case CU_AD_FORMAT_UNSIGNED_INT16:
+    case CU_AD_FORMAT_SIGNED_INT16:
+    case CU_AD_FORMAT_HALF: return 2;
+    case CU_AD_FORMAT_UNSIGNED_INT32:
+    case CU_AD_FORMAT_SIGNED_INT32:
+    case CU_AD_FORMAT_FLOAT: return 4;
     default: return 0;
     }
 }
@@ -31,7 +36,8 @@ static CUresult create(CUarray *made, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsi
     bool layered = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
     uint64_t elements = 0;
     for (unsigned level = 0; level < levels && level < 18; level++)
-        elements += extent(shape->Width, level) * extent(shape->Height, level) * extent(shape->Depth, layered ? 0 : level);
+        elements += extent(shape->Width, level) * extent(shape->Height, level) *
+                    extent(shape->Depth, layered ? 0 : level);
     if (shape->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING)) elements = 0;
     uint64_t bytes = round_up(elements * shape->NumChannels * channel_bytes(shape->Format), 512);
     TRY(card_take(context->device, bytes));
@@ -58,14 +64,19 @@ static bool destroy(CUarray array, CUcontext of_context) {
 
 void arrays_free_all(CUcontext context) { destroy(NULL, context); }
 
-CUresult cuArray3DCreate_v2(CUarray *made, const CUDA_ARRAY3D_DESCRIPTOR *shape) { return create(made, shape, 1); }
+CUresult cuArray3DCreate_v2(CUarray *made, const CUDA_ARRAY3D_DESCRIPTOR *shape) {
+    return create(made, shape, 1);
+}
 
 CUresult cuArrayCreate_v2(CUarray *made, const CUDA_ARRAY_DESCRIPTOR *flat) {
     REQUIRE(flat);
-    return create(made, &(CUDA_ARRAY3D_DESCRIPTOR){flat->Width, flat->Height, 0, flat->Format, flat->NumChannels, 0}, 1);
+    return create(
+        made, &(CUDA_ARRAY3D_DESCRIPTOR){flat->Width, flat->Height, 0, flat->Format, flat->NumChannels, 0},
+        1);
 }
 
-CUresult cuMipmappedArrayCreate(CUmipmappedArray *made, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
+CUresult cuMipmappedArrayCreate(CUmipmappedArray *made, const CUDA_ARRAY3D_DESCRIPTOR *shape,
+                                unsigned levels) {
     return create((CUarray *)made, shape, levels ? levels : 1);
 }
 

@@ -41,7 +41,8 @@ CUresult check_not_capturing(CUcontext context) {
 CUresult check_legacy_use(CUstream stream) {
     if (stream == &stream->context->legacy && conflicts(stream->context, true, true))
         return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-    return capture_of(stream) && stream->capture->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+    return capture_of(stream) && stream->capture->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                                                              : CUDA_SUCCESS;
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
@@ -57,13 +58,16 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
     if (stream == &stream->context->legacy) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (capture_of(stream)) return CUDA_ERROR_ILLEGAL_STATE;
     struct capture *capture = malloc(sizeof *capture);
-    *capture = (struct capture){calloc(1, sizeof *capture->graph), stream, mode, pthread_self(), false, false, captures};
+    *capture = (struct capture){
+        calloc(1, sizeof *capture->graph), stream, mode, pthread_self(), false, false, captures};
     stream->capture = captures = capture;
     capture_count++;
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamBeginCapture(CUstream stream) { return cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL); }
+CUresult cuStreamBeginCapture(CUstream stream) {
+    return cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     LOCKED;
@@ -87,5 +91,6 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     if (stream == &stream->context->legacy && conflicts(stream->context, true, false))
         return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     if (!capture_of(stream)) GIVE(status, CU_STREAM_CAPTURE_STATUS_NONE);
-    GIVE(status, stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    GIVE(status, stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                              : CU_STREAM_CAPTURE_STATUS_ACTIVE);
 }

@@ -48,7 +48,8 @@ CUresult cuCtxCreate_v2(CUcontext *made, unsigned flags, CUdevice ordinal) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxCreate_v3(CUcontext *made, CUexecAffinityParam *affinity, int count, unsigned flags, CUdevice ordinal) {
+CUresult cuCtxCreate_v3(CUcontext *made, CUexecAffinityParam *affinity, int count, unsigned flags,
+                        CUdevice ordinal) {
     return cuCtxCreate_v2(made, flags, ordinal);
 }
 

@@ -57,7 +57,8 @@ CUresult cuDriverGetVersion(int *version) { GIVE(version, cuda_version); }
 
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *status) {
-    REQUIRE(name && function && version <= cuda_version && flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+    REQUIRE(name && function && version <= cuda_version &&
+            flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
     const struct entry_point *best = NULL;
     bool known = false;
     /* The table lists a name's legacy forms and then its per-thread forms, each oldest first. */
@@ -81,7 +82,10 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
 }
 
 CUresult cuGetErrorName(CUresult error, const char **name) {
-    static const struct { CUresult error; const char *name; } names[] = {
+    static const struct {
+        CUresult error;
+        const char *name;
+    } names[] = {
 #include "error_names.inc"
     };
     REQUIRE(name);

@@ -43,7 +43,8 @@ CUresult cuGraphDestroy(CUgraph graph) {
     return CUDA_SUCCESS;
 }
 
-static CUresult add_kernel(CUgraphNode *node, CUgraph graph, CUfunction function, void **arguments, void **extra) {
+static CUresult add_kernel(CUgraphNode *node, CUgraph graph, CUfunction function, void **arguments,
+                           void **extra) {
     int64_t work;
     REQUIRE(node && graph);
     TRY(kernel_work(function, arguments, extra, &work));
@@ -95,24 +96,26 @@ CUresult cuGraphAddNode(NODE_ARGUMENTS, CUgraphNodeParams *any) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
         return add_kernel(node, graph, any->kernel.func, any->kernel.kernelParams, any->kernel.extra);
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC: {
-        CUDA_MEM_ALLOC_NODE_PARAMS memory = {.poolProps = any->alloc.poolProps, .bytesize = any->alloc.bytesize};
+        CUDA_MEM_ALLOC_NODE_PARAMS memory = {.poolProps = any->alloc.poolProps,
+                                             .bytesize = any->alloc.bytesize};
         TRY(cuGraphAddMemAllocNode(node, graph, after, count, &memory));
         any->alloc.dptr = memory.dptr;
         return CUDA_SUCCESS;
     }
     case CU_GRAPH_NODE_TYPE_MEM_FREE: return cuGraphAddMemFreeNode(node, graph, after, count, any->free.dptr);
-    case CU_GRAPH_NODE_TYPE_GRAPH: return cuGraphAddChildGraphNode(node, graph, after, count, any->graph.graph);
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+        return cuGraphAddChildGraphNode(node, graph, after, count, any->graph.graph);
     default: return CUDA_ERROR_NOT_SUPPORTED;
     }
 }
 
-CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges,
-                           size_t count, CUgraphNodeParams *any) {
+CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                           const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *any) {
     return cuGraphAddNode(node, graph, after, count, any);
 }
 
-CUresult cuGraphAddNode_v3(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges,
-                           size_t count, CUgraphNodeParams *any) {
+CUresult cuGraphAddNode_v3(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                           const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *any) {
     return cuGraphAddNode(node, graph, after, count, any);
 }
 
@@ -151,7 +154,8 @@ CUresult cuGraphInstantiate(CUgraphExec *made, CUgraph graph, CUgraphNode *culpr
     return cuGraphInstantiateWithFlags(made, graph, 0);
 }
 
-CUresult cuGraphInstantiate_v2(CUgraphExec *made, CUgraph graph, CUgraphNode *culprit, char *log, size_t size) {
+CUresult cuGraphInstantiate_v2(CUgraphExec *made, CUgraph graph, CUgraphNode *culprit, char *log,
+                               size_t size) {
     return cuGraphInstantiateWithFlags(made, graph, 0);
 }
 
@@ -159,7 +163,8 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec *made, CUgraph graph, CUDA_GRA
     REQUIRE(how);
     TRY(cuGraphInstantiateWithFlags(made, graph, how->flags));
     how->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
-    return how->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD ? cuGraphUpload(*made, how->hUploadStream) : CUDA_SUCCESS;
+    return how->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD ? cuGraphUpload(*made, how->hUploadStream)
+                                                           : CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
@@ -227,6 +232,7 @@ CUresult cuDeviceGetGraphMemAttribute(CUdevice ordinal, CUgraphMem_attribute att
     LOCKED;
     struct device *device;
     TRY(find_device(ordinal, &device));
-    bool used = attribute == CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT || attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH;
+    bool used =
+        attribute == CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT || attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH;
     GIVE((cuuint64_t *)value, used ? device->graph_pool.used : device->graph_pool.reserved);
 }

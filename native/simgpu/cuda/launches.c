@@ -12,23 +12,29 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 }
 
 CUresult cuModuleLoad(CUmodule *module, const char *path) { return cuModuleLoadData(module, path); }
-CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) { return cuModuleLoadData(module, image); }
+CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) {
+    return cuModuleLoadData(module, image);
+}
 CUresult cuModuleUnload(CUmodule module) { return module ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE; }
 CUresult cuLibraryUnload(CUlibrary library) { return cuModuleUnload((CUmodule)library); }
 
-CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options,
+                            void **values) {
     return cuModuleLoadData(module, image);
 }
 
-CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit_options, void **jit_values,
-                           unsigned jit_count, CUlibraryOption *options, void **values, unsigned count) {
+CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit_options,
+                           void **jit_values, unsigned jit_count, CUlibraryOption *options, void **values,
+                           unsigned count) {
     REQUIRE(image);
     GIVE(library, (CUlibrary)functions);
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     REQUIRE(module && name);
-    GIVE(function, &functions[strcmp(name, "spin") == 0 ? SPINS : strcmp(name, "meet") == 0 ? MEETS : DOES_NOTHING]);
+    GIVE(function, &functions[strcmp(name, "spin") == 0   ? SPINS
+                              : strcmp(name, "meet") == 0 ? MEETS
+                                                          : DOES_NOTHING]);
 }
 
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
@@ -82,9 +88,9 @@ CUresult submit(CUstream stream, int64_t work, bool meet) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **arguments,
-                        void **extra) {
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                        CUstream stream, void **arguments, void **extra) {
     int64_t work;
     TRY(kernel_work(function, arguments, extra, &work));
     return submit(stream, work, function->kind == MEETS);
@@ -101,13 +107,15 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     return cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, config->hStream, arguments, extra);
 }
 
-CUresult cuLaunchKernelEx_ptsz(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
+CUresult cuLaunchKernelEx_ptsz(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                               void **extra) {
     REQUIRE(config);
     return cuLaunchKernel_ptsz(function, 1, 1, 1, 1, 1, 1, 0, config->hStream, arguments, extra);
 }
 
 CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *list, unsigned count, unsigned flags) {
     for (unsigned index = 0; list && index < count; index++)
-        TRY(cuLaunchKernel(list[index].function, 1, 1, 1, 1, 1, 1, 0, list[index].hStream, list[index].kernelParams, NULL));
+        TRY(cuLaunchKernel(list[index].function, 1, 1, 1, 1, 1, 1, 0, list[index].hStream,
+                           list[index].kernelParams, NULL));
     return list ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

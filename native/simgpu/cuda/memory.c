@@ -17,7 +17,8 @@ static bool try_take(struct device *device, uint64_t bytes, bool sweep) {
 CUresult card_take(struct device *device, uint64_t bytes) {
     if (!device) return CUDA_SUCCESS;
     TRY(take_seat(device));
-    return try_take(device, bytes, false) || try_take(device, bytes, true) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    return try_take(device, bytes, false) || try_take(device, bytes, true) ? CUDA_SUCCESS
+                                                                           : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 void card_give(struct device *device, uint64_t bytes) {
@@ -53,7 +54,8 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
     return cuMemAlloc_v2(address, size);
 }
 
-CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) {
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                            unsigned element) {
     size_t size;
     REQUIRE(pitch && (element == 4 || element == 8 || element == 16));
     if (__builtin_mul_overflow(round_up(width, 512), height, &size)) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -70,7 +72,8 @@ CUresult free_pointer(CUdeviceptr address) {
         pool->used -= block->charged;
         block->charged = 0;
         if (pool->destroyed) pool_trim(pool, 0);
-        if (pool->device && pool == &pool->device->graph_pool) return CUDA_SUCCESS; /* the graph keeps the address */
+        if (pool->device && pool == &pool->device->graph_pool)
+            return CUDA_SUCCESS; /* the graph keeps the address */
     }
     card_give(block->device, block->charged);
     block_delete(address);

@@ -35,7 +35,8 @@ static CUmemoryPool default_pool(struct device *device) {
 }
 
 static CUmemoryPool current_pool(struct device *device) {
-    return device->current_pool && !device->current_pool->destroyed ? device->current_pool : default_pool(device);
+    return device->current_pool && !device->current_pool->destroyed ? device->current_pool
+                                                                    : default_pool(device);
 }
 
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice ordinal) {
@@ -65,7 +66,8 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
     LOCKED;
     REQUIRE(pool && properties);
     struct device *device = NULL;
-    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE) TRY(find_device(properties->location.id, &device));
+    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        TRY(find_device(properties->location.id, &device));
     GIVE(pool, pool_new(device));
 }
 
@@ -97,8 +99,10 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     cuuint64_t *figure = value;
     switch (attribute) {
     case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: GIVE(figure, pool->threshold);
-    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: GIVE(figure, pool->reserved);
-    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT: case CU_MEMPOOL_ATTR_USED_MEM_HIGH: GIVE(figure, pool->used);
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: GIVE(figure, pool->reserved);
+    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: GIVE(figure, pool->used);
     default: return CUDA_ERROR_NOT_SUPPORTED;
     }
 }

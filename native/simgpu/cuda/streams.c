@@ -1,4 +1,5 @@
-/* Streams, events and waiting. A process's streams on one card share one queue: each kernel fills the card. */
+/* Streams, events and waiting. A process's streams on one card share one queue: each kernel fills the card.
+ */
 #include "driver.h"
 
 #include <sched.h>
@@ -112,7 +113,9 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuEventDestroy_v2(CUevent event) { return event ? free(event), CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE; }
+CUresult cuEventDestroy_v2(CUevent event) {
+    return event ? free(event), CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
 
 static CUresult record(CUevent event, CUcontext context, int64_t mark, struct capture *capture) {
     if (!event || event->context != context) return CUDA_ERROR_INVALID_HANDLE;
@@ -127,7 +130,9 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     return record(event, stream->context, end_of(stream), capture_of(stream));
 }
 
-CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) { return cuEventRecord(event, stream); }
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+    return cuEventRecord(event, stream);
+}
 
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
     LOCKED;
@@ -142,7 +147,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     TRY(check_legacy_use(stream));
     if (!event) return CUDA_ERROR_INVALID_HANDLE;
     if (event->capture && !event->capture->ended) stream->capture = event->capture;
-    if (event->context->device == stream->context->device && event->mark > stream->mark) stream->mark = event->mark;
+    if (event->context->device == stream->context->device && event->mark > stream->mark)
+        stream->mark = event->mark;
     return CUDA_SUCCESS;
 }
 

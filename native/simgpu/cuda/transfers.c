@@ -1,5 +1,6 @@
 /* Linear copies and fills. Their time is that of a 100 GB/s link; their data moves at once, unless it is
- * large enough to exhaust a host that is smaller than the card. Other shapes take a microsecond and move nothing. */
+ * large enough to exhaust a host that is smaller than the card. Other shapes take a microsecond and move
+ * nothing. */
 #include "driver.h"
 
 #define BYTES_PER_NANOSECOND 100

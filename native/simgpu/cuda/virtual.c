@@ -30,7 +30,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CU
     LOCKED;
     REQUIRE(handle && properties && size && size % PAGE == 0);
     struct device *device = NULL;
-    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE) TRY(find_device(properties->location.id, &device));
+    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        TRY(find_device(properties->location.id, &device));
     TRY(card_take(device, size));
     struct physical *memory = malloc(sizeof *memory);
     *memory = (struct physical){device, size, 1, 0};

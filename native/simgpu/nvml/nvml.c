@@ -56,7 +56,8 @@ nvmlReturn_t check_device(nvmlDevice_t device) {
     if (!openings) return NVML_ERROR_UNINITIALIZED;
     if (device < devices || device >= devices + device_count) return NVML_ERROR_INVALID_ARGUMENT;
     struct machine now;
-    bool lost = machine_read(&now) && device->card.index < now.card_count && now.cards[device->card.index].lost;
+    bool lost =
+        machine_read(&now) && device->card.index < now.card_count && now.cards[device->card.index].lost;
     return lost ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
 

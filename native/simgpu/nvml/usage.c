@@ -29,7 +29,8 @@ static unsigned list_users(nvmlDevice_t device, struct user *users, int64_t *now
     board_sweep();
     for (struct seat *seat = board->seats; seat < board->seats + board->seat_count; seat++) {
         int pid = seat->taken && seat->minor == device->card.minor ? seat_pid(seat) : -1;
-        if (pid >= 0) users[count++] = (struct user){pid, percent_of_last_second(seat), seat->memory, seat->busy};
+        if (pid >= 0)
+            users[count++] = (struct user){pid, percent_of_last_second(seat), seat->memory, seat->busy};
     }
     if (now) *now = board->now;
     board_unlock();
@@ -65,13 +66,13 @@ API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates)
     GIVE(rates, ((nvmlUtilization_t){.gpu = percent}));
 }
 
-#define LIST_USERS(device, count, out, entry)                            \
-    CHECK(device);                                                       \
-    if (!count) return NVML_ERROR_INVALID_ARGUMENT;                      \
-    struct user users[MAX_SEATS];                                        \
-    unsigned room = out ? *count : 0;                                    \
-    *count = list_users(device, users, NULL);                            \
-    if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;              \
+#define LIST_USERS(device, count, out, entry)                                                 \
+    CHECK(device);                                                                            \
+    if (!count) return NVML_ERROR_INVALID_ARGUMENT;                                           \
+    struct user users[MAX_SEATS];                                                             \
+    unsigned room = out ? *count : 0;                                                         \
+    *count = list_users(device, users, NULL);                                                 \
+    if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;                                   \
     for (struct user *user = users; user < users + *count; user++) out[user - users] = entry; \
     return NVML_SUCCESS
 
@@ -97,7 +98,8 @@ API nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationS
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     unsigned long long stamp = now.tv_sec * 1000000ull + now.tv_nsec / 1000;
-    LIST_USERS(device, count, samples, ((nvmlProcessUtilizationSample_t){user->pid, stamp, user->percent, 0, 0, 0}));
+    LIST_USERS(device, count, samples,
+               ((nvmlProcessUtilizationSample_t){user->pid, stamp, user->percent, 0, 0, 0}));
 }
 
 /* Not NVIDIA's: the card's own clock, and how much of it a process has had, for measurements. */

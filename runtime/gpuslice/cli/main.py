@@ -34,7 +34,9 @@ def check(
 
 @app.command()
 def plan(
-    nodes: Annotated[str, typer.Option(metavar="FILE", help="An openb table, or `kubectl get nodes -o json`.")],
+    nodes: Annotated[
+        str, typer.Option(metavar="FILE", help="An openb table, or `kubectl get nodes -o json`.")
+    ],
     pods: Annotated[str, typer.Option(metavar="FILE", help="An openb table, manifests or kubectl's output.")],
     policy: Literal["pack", "bestfit", "spread"] = "pack",
     inflate: Annotated[
@@ -45,7 +47,9 @@ def plan(
         bool, typer.Option("--spread-cpu-pods", help="Place pods without GPUs as kube-scheduler would.")
     ] = False,
     placements: Annotated[Path | None, typer.Option(metavar="OUT.csv", help="Write pod,node,gpus.")] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw allocation against demand.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Draw allocation against demand.")
+    ] = None,
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o")] = "text",
 ) -> None:
     """Say what would fit on some nodes, with the scheduler's own placement."""
@@ -58,7 +62,9 @@ def plan(
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     milligpu: Annotated[str, typer.Option(metavar="R", help="Guaranteed thousandths of a GPU's time.")] = "0",
-    limit: Annotated[str, typer.Option(metavar="L", help="The ceiling on each GPU, in thousandths.")] = "1000",
+    limit: Annotated[
+        str, typer.Option(metavar="L", help="The ceiling on each GPU, in thousandths.")
+    ] = "1000",
     memory: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Such as 2Gi. Default: the same fraction of the card.")
     ] = None,

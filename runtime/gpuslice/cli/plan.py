@@ -61,7 +61,10 @@ def plan(nodes_file: str, pods_file: str, choices: Choices) -> None:
 def _check(nodes_file: str, pods_file: str, choices: Choices) -> None:
     """Before the work, so that none of it is lost."""
     if choices.inflate is not None and not 0 < choices.inflate <= 10:
-        raise Refusal(f"--inflate is {choices.inflate:g}, but is a multiple of the capacity up to 10; write 1.3 for 130 %")
+        raise Refusal(
+            f"--inflate is {choices.inflate:g}, but is a multiple of the capacity up to 10; "
+            "write 1.3 for 130 %"
+        )
     if choices.seed is not None and choices.inflate is None:
         raise Refusal("--seed has no effect, since pods arrive in file order; add --inflate, or leave it out")
     if nodes_file == pods_file == "-":
@@ -85,7 +88,10 @@ def _read(file: str, reader: Callable[[bytes], T]) -> T:
     except Refusal as refusal:
         raise Refusal(f"{file}: {refusal}") from refusal
     except (AttributeError, KeyError, TypeError) as error:
-        raise Refusal(f"{file}: an object is not shaped as Kubernetes wants it ({error}); try `kubectl apply --dry-run=server`") from error
+        raise Refusal(
+            f"{file}: an object is not shaped as Kubernetes wants it ({error}); "
+            "try `kubectl apply --dry-run=server`"
+        ) from error
 
 
 def _write(path: Path, data: bytes) -> None:
@@ -106,7 +112,12 @@ def _with_progress(outcomes: Iterable[Outcome], total: int) -> Iterator[Outcome]
     for count, outcome in enumerate(outcomes, 1):
         if time.monotonic() - shown_at > pause:
             shown_at = time.monotonic()
-            print(f"Placing pod {count:,} of {total:,}", end="\r" if terminal else "\n", file=sys.stderr, flush=True)
+            print(
+                f"Placing pod {count:,} of {total:,}",
+                end="\r" if terminal else "\n",
+                file=sys.stderr,
+                flush=True,
+            )
         yield outcome
     if terminal:
         print("\x1b[K", end="", file=sys.stderr, flush=True)
@@ -117,7 +128,8 @@ def _lines(summary: Summary, reasons: Sequence[tuple[str, str]]) -> list[str]:
         f"Policy      {summary.policy}",
         f"Cluster     {summary.nodes:,} nodes, {summary.gpus:,} GPUs",
         f"Pods        {summary.placed:,} of {summary.pods:,} placed",
-        f"GPU time    {summary.allocated_percent:.2f} % allocated, {summary.requested_percent:.2f} % requested",
+        f"GPU time    {summary.allocated_percent:.2f} % allocated, "
+        f"{summary.requested_percent:.2f} % requested",
         f"GPU memory  {summary.memory_allocated_percent:.2f} % allocated",
     ]
     lines += ["", "Not placed:"] * bool(reasons) + [f"  {name}: {reason}" for name, reason in reasons]
@@ -142,11 +154,15 @@ def _as_text(name: str) -> str:
 def _plot(outcomes: Sequence[Outcome], milligpu: int, kind: str) -> bytes:
     from matplotlib.figure import Figure
 
-    requested = list(itertools.accumulate(100 * demand(outcome.pod) / max(milligpu, 1) for outcome in outcomes))
+    requested = list(
+        itertools.accumulate(100 * demand(outcome.pod) / max(milligpu, 1) for outcome in outcomes)
+    )
     allocated = list(itertools.accumulate(100 * outcome.milligpu / max(milligpu, 1) for outcome in outcomes))
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    axes.plot(requested, [min(part, 100) for part in requested], "--", color="grey", label="with no fragmentation")
+    axes.plot(
+        requested, [min(part, 100) for part in requested], "--", color="grey", label="with no fragmentation"
+    )
     axes.plot(requested, allocated, label="allocated")
     axes.set(xlabel="GPU time requested, % of the cluster", ylabel="GPU time allocated, %")
     axes.grid(alpha=0.3)

@@ -29,7 +29,9 @@ _POLL_SECONDS = 0.01
 def run_under_share(command: list[str], flags: Flags, simulate: bool) -> NoReturn:
     share = read_flags(flags)
     if Path(SHARE_IN_CONTAINER).exists():
-        raise Refusal("this container already has a share, which applies to all its processes; run the command itself")
+        raise Refusal(
+            "this container already has a share, which applies to all its processes; run the command itself"
+        )
     native = native_directory()
     try:
         root = _state_directory(simulate)
@@ -124,7 +126,8 @@ def _await_arbiter(root: Path, directory: Path) -> None:
 
 
 def _start_arbiter(root: Path, lock: runs.Lock, log: Path) -> None:
-    """Through a shell that leaves at once, so that the command does not find a child that it never started."""
+    """Through a shell that leaves at once, so that the command does not find a child that it never
+    started."""
     arbiter = [sys.executable, "-I", "-m", "gpuslice.arbiter", "--root", str(root)]
     arbiter += ["--exit-when-idle", str(_ARBITER_IDLE_SECONDS), "--lock-descriptor", str(lock.descriptor)]
     foreign = ("LD_PRELOAD", "GPUSLICE_SHARE_DIR", "NOTIFY_SOCKET")
@@ -144,7 +147,9 @@ def _start_arbiter(root: Path, lock: runs.Lock, log: Path) -> None:
 
 def _preload(native: Path) -> None:
     if ":" in str(native):
-        raise Refusal(f"the loader cannot use a path with a colon, as {native} has; install gpuslice elsewhere")
+        raise Refusal(
+            f"the loader cannot use a path with a colon, as {native} has; install gpuslice elsewhere"
+        )
     if " " in str(native):  # LD_PRELOAD splits at spaces, and the library path does not
         _extend("LD_LIBRARY_PATH", str(native))
     _extend("LD_PRELOAD", HOOK if " " in str(native) else str(native / HOOK))

@@ -18,7 +18,9 @@ def explain(cluster: Cluster, request: Request, rows: Array) -> str:
     needs = "needs " + ", and ".join(share.describe() for share in request.shares)
     rows = rows[grid.served[rows]]
     allowed = alias_rows(cluster, wants, rows)
-    ruled_out = Counter({"not the GPU that its alias names": int(grid.all_gpus[rows].sum() - grid.all_gpus[allowed].sum())})
+    ruled_out = Counter(
+        {"not the GPU that its alias names": int(grid.all_gpus[rows].sum() - grid.all_gpus[allowed].sum())}
+    )
     usable: list[tuple[str, GpuState]] = []
     for row in allowed if has_gpu_constraints(wants) else _telling_rows(grid, allowed):
         states = cluster.ledger.nodes[grid.names[row]]
@@ -28,18 +30,25 @@ def explain(cluster: Cluster, request: Request, rows: Array) -> str:
             else:
                 usable.append((grid.names[row], state))
     facts = [_room(request, usable)] if usable else []
-    facts += [f"{count} GPU{' is' if count == 1 else 's are'} {why}" for why, count in sorted((+ruled_out).items())]
+    facts += [
+        f"{count} GPU{' is' if count == 1 else 's are'} {why}" for why, count in sorted((+ruled_out).items())
+    ]
     facts += _outside_use(request, usable)
     return "; ".join([needs, *(facts or ["no node that it may use has a GPU served by gpuslice"])])
 
 
 def _telling_rows(grid: Grid, rows: Array) -> Array:
-    """For a pod that takes any GPU, the roomiest nodes and the irregular ones say all that there is to say."""
+    """For a pod that takes any GPU, the roomiest nodes and the irregular ones say all that there is to
+    say."""
     regular = rows[~grid.irregular[rows]]
     if not len(regular):
         return rows
     time, memory = grid.milligpu[regular].astype(np.int64), grid.memory[regular] >> 20
-    measures = (time << 32 | memory).max(axis=1), (memory << 16 | time).max(axis=1), (time == FULL).sum(axis=1)
+    measures = (
+        (time << 32 | memory).max(axis=1),
+        (memory << 16 | time).max(axis=1),
+        (time == FULL).sum(axis=1),
+    )
     return np.union1d(rows[grid.irregular[rows]], regular[[measure.argmax() for measure in measures]])
 
 
@@ -55,13 +64,22 @@ def _room(request: Request, usable: Sequence[tuple[str, GpuState]]) -> str:
         for node, state in (most_time, most_memory)
     )
     several = len(request.shares) > 1 or request.shares[0].gpus > 1
-    return "the most free on one GPU is " + " or ".join(roomiest) + ", and no node has room for all of it" * several
+    return (
+        "the most free on one GPU is "
+        + " or ".join(roomiest)
+        + ", and no node has room for all of it" * several
+    )
 
 
 def _outside_use(request: Request, usable: Sequence[tuple[str, GpuState]]) -> list[str]:
     share = request.shares[0]
     for node, state in usable:
         foreign, needed = state.gpu.foreign_bytes, share.memory_on(state.gpu.memory_bytes)
-        if state.free_milligpu >= share.milligpu and state.free_memory < needed <= state.free_memory + foreign:
-            return [f"programs outside Kubernetes use {format_memory(foreign)} of {node} GPU {state.gpu.index}"]
+        if (
+            state.free_milligpu >= share.milligpu
+            and state.free_memory < needed <= state.free_memory + foreign
+        ):
+            return [
+                f"programs outside Kubernetes use {format_memory(foreign)} of {node} GPU {state.gpu.index}"
+            ]
     return []

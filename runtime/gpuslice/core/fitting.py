@@ -31,8 +31,11 @@ def hardest_first(request: Request) -> list[tuple[int, Share]]:
 def fit_node(
     node: str, states: Sequence[GpuState], request: Request, costs: Sequence[float] | None = None
 ) -> Option | None:
-    """`costs` are a policy's, for the hardest share on each GPU. Other shares go where they fit most tightly."""
-    eligible = [place for place, state in enumerate(states) if obstacle(request.constraints, state, states) is None]
+    """`costs` are a policy's, for the hardest share on each GPU. Other shares go where they fit most
+    tightly."""
+    eligible = [
+        place for place, state in enumerate(states) if obstacle(request.constraints, state, states) is None
+    ]
     option = _fit(node, states, eligible, request, costs)
     if option is None and len(request.shares) > 1:
         # The first share's best home may leave none for the others.
@@ -44,7 +47,11 @@ def fit_node(
 
 
 def _fit(
-    node: str, states: Sequence[GpuState], eligible: list[int], request: Request, costs: Sequence[float] | None
+    node: str,
+    states: Sequence[GpuState],
+    eligible: list[int],
+    request: Request,
+    costs: Sequence[float] | None,
 ) -> Option | None:
     wants, total = request.constraints, 0.0
     grants: dict[int, Grant] = {}
@@ -60,9 +67,14 @@ def _fit(
         chosen = _closest(sorted(homes, key=homes.__getitem__), share.gpus, states)
         gpus = [states[place].gpu for place in chosen]
         if not grants:
-            unlinked = any(gpu.nvlinks for gpu in gpus) and _closeness(gpus)[0] < len(gpus) * (len(gpus) - 1) // 2
+            unlinked = (
+                any(gpu.nvlinks for gpu in gpus) and _closeness(gpus)[0] < len(gpus) * (len(gpus) - 1) // 2
+            )
             total = max(homes[place] for place in chosen) + _UNLINKED * unlinked
-        portions = (Portion(g.uuid, share.milligpu, share.milligpu_limit, share.memory_on(g.memory_bytes)) for g in gpus)
+        portions = (
+            Portion(g.uuid, share.milligpu, share.milligpu_limit, share.memory_on(g.memory_bytes))
+            for g in gpus
+        )
         grants[position] = Grant(share.containers, tuple(portions), share.whole, share.stages)
         if wants.alias:
             eligible = chosen
@@ -70,7 +82,8 @@ def _fit(
 
 
 def _room_left(share: Share, state: GpuState, own: Sequence[Grant]) -> float | None:
-    """The part of the GPU that would stay free, beside the pod's other grants. None if the share does not fit."""
+    """The part of the GPU that would stay free, beside the pod's other grants. None if the share does not
+    fit."""
     card = state.gpu.memory_bytes
     own_milligpu, own_memory = held_on(state.gpu.uuid, own, share.stages) if own else (0, 0)
     milligpu = state.free_milligpu - own_milligpu - share.milligpu

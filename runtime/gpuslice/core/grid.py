@@ -15,8 +15,15 @@ from gpuslice.core.quantity import FULL
 Array = NDArray[Any]
 Card = tuple[str, int]  # model and memory
 
-_PER_GPU = {"milligpu": np.int32, "memory": np.int64, "card": np.intp, "gpu_key": np.int64, "usable": bool, "first": bool}
-_PER_NODE = {
+_PER_GPU: dict[str, type] = {
+    "milligpu": np.int32,
+    "memory": np.int64,
+    "card": np.intp,
+    "gpu_key": np.int64,
+    "usable": bool,
+    "first": bool,
+}
+_PER_NODE: dict[str, type] = {
     "millicpu": np.float32,
     "host_memory": np.float32,
     "all_millicpu": np.float32,
@@ -37,7 +44,8 @@ class Grid:
     gpu_key: Array
     usable: Array
     first: Array
-    # For each node. An irregular one has a GPU that is out of service, used from outside, or closed to pods without a tag.
+    # For each node. An irregular one has a GPU that is out of service, used from outside, or closed to pods
+    # without a tag.
     millicpu: Array
     host_memory: Array
     all_millicpu: Array
@@ -109,8 +117,12 @@ class Grid:
         self.first[row] = [keys.index(key) == column for column, key in enumerate(keys)]
         self.millicpu[row], self.host_memory[row] = free
         self.all_millicpu[row], self.all_host_memory[row] = whole
-        self.free_gpus[row] = sum(time / FULL + memory / self.cards[card][1] for card, time, memory in gpus if card) / 2
+        self.free_gpus[row] = (
+            sum(time / FULL + memory / self.cards[card][1] for card, time, memory in gpus if card) / 2
+        )
         self.all_gpus[row] = len(states)
         self.node_key[row], self.served[row] = hash((*keys, free, whole)), True
-        self.irregular[row] = any(not s.gpu.in_service or s.gpu.foreign_bytes or any(t.exclusion for t in s.tenants) for s in states)
+        self.irregular[row] = any(
+            not s.gpu.in_service or s.gpu.foreign_bytes or any(t.exclusion for t in s.tenants) for s in states
+        )
         self.stale.add(row)

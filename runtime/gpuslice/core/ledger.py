@@ -78,7 +78,9 @@ def held_on(uuid: str, grants: Iterable[Grant], during: Stages | None = None) ->
 
 
 def gpu_states(gpus: Iterable[Gpu], bookings: Iterable[Booking]) -> tuple[GpuState, ...]:
-    return _with_bookings((GpuState(gpu, FULL, gpu.memory_bytes - gpu.foreign_bytes) for gpu in gpus), bookings)
+    return _with_bookings(
+        (GpuState(gpu, FULL, gpu.memory_bytes - gpu.foreign_bytes) for gpu in gpus), bookings
+    )
 
 
 def _with_bookings(before: Iterable[GpuState], bookings: Iterable[Booking]) -> tuple[GpuState, ...]:
@@ -113,7 +115,7 @@ class Ledger:
         """The GPUs of every node that gpuslice serves."""
         return self._states
 
-    def set_node(self, name: str, inventory: Inventory | None, host: Host = Host()) -> None:
+    def set_node(self, name: str, inventory: Inventory | None, host: Host) -> None:
         self.changed.add(name)
         if inventory is None:
             self._offers.pop(name, None)

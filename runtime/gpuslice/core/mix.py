@@ -26,7 +26,9 @@ class Shape(NamedTuple):
 def shape_of(request: Request, host: Host) -> Shape:
     share, wants = hardest_first(request)[0][1], request.constraints
     thousandths = share.milligpu if share.memory_thousandths is None else share.memory_thousandths
-    return Shape(share.gpus, share.milligpu, share.memory_bytes, thousandths, host, wants.models, wants.excluded_models)
+    return Shape(
+        share.gpus, share.milligpu, share.memory_bytes, thousandths, host, wants.models, wants.excluded_models
+    )
 
 
 class Mix:
@@ -46,4 +48,6 @@ class Mix:
             self._total, self._revise_at = self._counts.total(), 0
         if self._total >= self._revise_at:
             self._revise_at = self._total * (1 + _REVISION)
-            self.typical = tuple((s, count / self._total) for s, count in self._counts.most_common(SHAPES_WEIGHED))
+            self.typical = tuple(
+                (s, count / self._total) for s, count in self._counts.most_common(SHAPES_WEIGHED)
+            )

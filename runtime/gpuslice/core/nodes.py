@@ -29,13 +29,19 @@ def gpu_node(manifest: Json) -> GpuNode | None:
         return GpuNode(name, Inventory(()), fault=f"it takes no GPU pods: {refusal}")
     cordoned = set(annotations.get(names.CORDONED_GPUS, "").lower().replace(",", " ").split())
     gpus = tuple(
-        msgspec.structs.replace(gpu, cordoned=bool(cordoned & {gpu.uuid.lower(), str(gpu.index)})) for gpu in inventory.gpus
+        msgspec.structs.replace(gpu, cordoned=bool(cordoned & {gpu.uuid.lower(), str(gpu.index)}))
+        for gpu in inventory.gpus
     )
     unknown = cordoned - {known for gpu in gpus for known in (gpu.uuid.lower(), str(gpu.index))}
     return GpuNode(
         name,
         msgspec.structs.replace(inventory, gpus=gpus),
         host_figures((manifest.get("status") or {}).get("allocatable") or {}),
-        any(taint.get("effect") == "PreferNoSchedule" for taint in (manifest.get("spec") or {}).get("taints") or ()),
-        f"{names.CORDONED_GPUS} names {min(unknown)!r}, which is none of its GPUs' indexes or UUIDs" if unknown else "",
+        any(
+            taint.get("effect") == "PreferNoSchedule"
+            for taint in (manifest.get("spec") or {}).get("taints") or ()
+        ),
+        f"{names.CORDONED_GPUS} names {min(unknown)!r}, which is none of its GPUs' indexes or UUIDs"
+        if unknown
+        else "",
     )

@@ -81,7 +81,11 @@ def with_foreign_use(inventory: Inventory, last: Inventory, used: Mapping[str, i
         size, earlier = used.get(uuid, 0), before.get(uuid, 0)
         if size < _FOREIGN_STEP // 2:
             return 0
-        return earlier if earlier - 2 * _FOREIGN_STEP < size <= earlier else -(-size // _FOREIGN_STEP) * _FOREIGN_STEP
+        return (
+            earlier
+            if earlier - 2 * _FOREIGN_STEP < size <= earlier
+            else -(-size // _FOREIGN_STEP) * _FOREIGN_STEP
+        )
 
     gpus = tuple(msgspec.structs.replace(gpu, foreign_bytes=figure(gpu.uuid)) for gpu in inventory.gpus)
     return msgspec.structs.replace(inventory, gpus=gpus)

@@ -1,7 +1,7 @@
 """Choosing a node and its GPUs. The extender and `gpuslice plan` both decide here.
 
-A policy prices every GPU that has room, at once. Nodes are then tried from the cheapest, with all of the pod's
-constraints, until none that is left could be cheaper.
+A policy prices every GPU that has room, at once. Nodes are then tried from the cheapest, with all of the
+pod's constraints, until none that is left could be cheaper.
 """
 
 from collections.abc import Iterable, Iterator
@@ -44,7 +44,8 @@ class Cluster:
 
 
 def place(cluster: Cluster, request: Request, host: Host, rows: Array) -> Placement | None:
-    """The best placement on the nodes at `rows`. It weighs CPU and host memory, and leaves checking them to `with_host_room`."""
+    """The best placement on the nodes at `rows`. It weighs CPU and host memory, and leaves checking them to
+    `with_host_room`."""
     rows, costs = _priced(cluster, request, host, rows)
     if not request.shares:
         return Placement(cluster.grid.names[rows[costs[:, 0].argmin()]], ()) if len(rows) else None
@@ -74,28 +75,39 @@ def ranked_nodes(cluster: Cluster, request: Request, host: Host, rows: Array) ->
 
 def with_host_room(cluster: Cluster, host: Host, rows: Array) -> Array:
     grid = cluster.grid
-    return np.asarray(rows[(grid.millicpu[rows] >= host.millicpu) & (grid.host_memory[rows] >= host.memory_bytes)])
+    return np.asarray(
+        rows[(grid.millicpu[rows] >= host.millicpu) & (grid.host_memory[rows] >= host.memory_bytes)]
+    )
 
 
 def has_gpu_constraints(wants: Constraints) -> bool:
-    return wants != Constraints(node=wants.node, policy=wants.policy, group=wants.group, group_size=wants.group_size)
+    return wants != Constraints(
+        node=wants.node, policy=wants.policy, group=wants.group, group_size=wants.group_size
+    )
 
 
 def alias_rows(cluster: Cluster, wants: Constraints, rows: Array) -> Array:
-    """An alias that is in use anywhere ties the pod to that node, unless the pod came with a node of its own."""
+    """An alias that is in use anywhere ties the pod to that node, unless the pod came with a node of its
+    own."""
     homes = cluster.ledger.nodes_with("alias", wants.alias) if wants.alias and not wants.node else set()
     return rows[np.isin(rows, cluster.rows(homes))] if homes else rows
 
 
-def _options(cluster: Cluster, request: Request, rows: Array, costs: Array) -> Iterator[tuple[float, Option | None]]:
+def _options(
+    cluster: Cluster, request: Request, rows: Array, costs: Array
+) -> Iterator[tuple[float, Option | None]]:
     """Each node's option, with the least that any later one can cost."""
     bounds, names = _node_costs(request, costs), cluster.grid.names
     if tag := request.constraints.affinity:
-        bounds = np.where(np.isin(rows, cluster.rows(cluster.ledger.nodes_with("affinity", tag))), -np.inf, bounds)
+        bounds = np.where(
+            np.isin(rows, cluster.rows(cluster.ledger.nodes_with("affinity", tag))), -np.inf, bounds
+        )
 
     def option_at(index: int) -> tuple[float, Option | None]:
         node = names[rows[index]]
-        return float(bounds[index]), fit_node(node, cluster.ledger.nodes[node], request, costs[index].tolist())
+        return float(bounds[index]), fit_node(
+            node, cluster.ledger.nodes[node], request, costs[index].tolist()
+        )
 
     if len(rows):
         yield option_at(int(bounds.argmin()))  # nearly always the last, so nothing is sorted before it
@@ -104,11 +116,14 @@ def _options(cluster: Cluster, request: Request, rows: Array, costs: Array) -> I
 
 def _node_costs(request: Request, costs: Array) -> Array:
     gpus = hardest_first(request)[0][1].gpus
-    return np.asarray(costs.min(axis=1) if gpus == 1 or not len(costs) else np.sort(costs, axis=1)[:, gpus - 1])
+    return np.asarray(
+        costs.min(axis=1) if gpus == 1 or not len(costs) else np.sort(costs, axis=1)[:, gpus - 1]
+    )
 
 
 def _priced(cluster: Cluster, request: Request, host: Host, rows: Array) -> tuple[Array, Array]:
-    """The rows that have room for the hardest share, and its cost on each of their GPUs; infinite without room."""
+    """The rows that have room for the hardest share, and its cost on each of their GPUs; infinite without
+    room."""
     grid, wants = cluster.grid, request.constraints
     share = hardest_first(request)[0][1] if request.shares else None
     rows = alias_rows(cluster, wants, rows[grid.served[rows]])
@@ -118,15 +133,21 @@ def _priced(cluster: Cluster, request: Request, host: Host, rows: Array) -> tupl
     if share is None:
         fits = np.ones((len(distinct), 1), bool)
     else:
-        fits = (grid.milligpu[distinct] >= share.milligpu) & (grid.memory[distinct] >= memory[grid.card[distinct]])
+        fits = (grid.milligpu[distinct] >= share.milligpu) & (
+            grid.memory[distinct] >= memory[grid.card[distinct]]
+        )
     roomy = fits.sum(axis=1) >= (share.gpus if share else 1)
     places, columns = np.nonzero(fits & roomy[:, None] & grid.first[distinct, : fits.shape[1]])
     costs = np.full(fits.shape, np.inf, np.float32)
     if len(places):
-        costs[places, columns] = _cost(cluster, wants.policy or cluster.policy, share, host, distinct[places], columns, memory)
+        costs[places, columns] = _cost(
+            cluster, wants.policy or cluster.policy, share, host, distinct[places], columns, memory
+        )
     places, columns = np.nonzero(fits & roomy[:, None] & ~grid.first[distinct, : fits.shape[1]])
     keys = grid.gpu_key[distinct[places]]
-    costs[places, columns] = costs[places, (keys == keys[np.arange(len(places)), columns, None]).argmax(axis=1)]
+    costs[places, columns] = costs[
+        places, (keys == keys[np.arange(len(places)), columns, None]).argmax(axis=1)
+    ]
     kept = roomy[inverse]
     return rows[kept], costs[inverse[kept]]
 
@@ -141,17 +162,35 @@ def _memory_by_card(grid: Grid, share: Share | None, wants: Constraints) -> Arra
 
 
 def _cost(
-    cluster: Cluster, policy: Policy, share: Share | None, host: Host, rows: Array, columns: Array, memory: Array
+    cluster: Cluster,
+    policy: Policy,
+    share: Share | None,
+    host: Host,
+    rows: Array,
+    columns: Array,
+    memory: Array,
 ) -> Array:
     grid, gpus, milligpu = cluster.grid, share.gpus if share else 0, share.milligpu if share else 0
     card = grid.card[rows, columns]
-    gpu_left = (grid.milligpu[rows, columns] / FULL + grid.memory[rows, columns] / grid.card_bytes[card]) / 2 if gpus else 0
+    gpu_left = (
+        (grid.milligpu[rows, columns] / FULL + grid.memory[rows, columns] / grid.card_bytes[card]) / 2
+        if gpus
+        else 0
+    )
     if policy == "spread" and share is None:  # as the default scheduler would
         cpu_left = (grid.millicpu[rows] - host.millicpu) / np.maximum(grid.all_millicpu[rows], 1)
-        return np.asarray(-cpu_left - (grid.host_memory[rows] - host.memory_bytes) / np.maximum(grid.all_host_memory[rows], 1))
+        return np.asarray(
+            -cpu_left
+            - (grid.host_memory[rows] - host.memory_bytes) / np.maximum(grid.all_host_memory[rows], 1)
+        )
     if policy == "spread":
         return np.asarray(-gpu_left - _TIE * grid.free_gpus[rows] / grid.all_gpus[rows])
-    node_left = (grid.millicpu[rows] / max(grid.all_millicpu.max(), 1) + grid.free_gpus[rows] / max(grid.all_gpus.max(), 1)) / 2
+    node_left = (
+        grid.millicpu[rows] / max(grid.all_millicpu.max(), 1)
+        + grid.free_gpus[rows] / max(grid.all_gpus.max(), 1)
+    ) / 2
     if policy == "bestfit":
         return np.asarray(node_left + _TIE * gpu_left)
-    return np.asarray(cluster.prospects.losses(rows, columns, gpus, milligpu, memory, host) + _TIE * (gpu_left + node_left))
+    return np.asarray(
+        cluster.prospects.losses(rows, columns, gpus, milligpu, memory, host) + _TIE * (gpu_left + node_left)
+    )

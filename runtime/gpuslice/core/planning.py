@@ -72,7 +72,11 @@ class Planner:
         expanded = []
         for pod in pods:
             nodes = [self._cluster.grid.names[row] for row in self._rows(pod)] if pod.on_every_node else []
-            expanded += [replace(pod, name=f"{pod.name}-{node}", node=node) for node in nodes] if pod.on_every_node else [pod]
+            expanded += (
+                [replace(pod, name=f"{pod.name}-{node}", node=node) for node in nodes]
+                if pod.on_every_node
+                else [pod]
+            )
         return sorted(expanded, key=lambda pod: (pod.placement is None, not pod.node))
 
     def run(self, pods: Sequence[PlanPod]) -> Iterator[Outcome]:
@@ -118,12 +122,16 @@ class Planner:
             uuids = placement.uuids
             gpus = tuple(state.gpu.index for state in ledger.nodes[placement.node] if state.gpu.uuid in uuids)
             held = [held_on(uuid, placement.grants) for uuid in uuids]
-            outcomes.append(Outcome(pod, placement.node, gpus, sum(h[0] for h in held), sum(h[1] for h in held)))
+            outcomes.append(
+                Outcome(pod, placement.node, gpus, sum(h[0] for h in held), sum(h[1] for h in held))
+            )
         return outcomes
 
     def _choose(self, pod: PlanPod) -> Placement | None:
         request = _SPREAD_WITHOUT_GPU if self._spread_cpu_pods and not pod.request.shares else pod.request
-        return place(self._cluster, request, pod.host, with_host_room(self._cluster, pod.host, self._rows(pod)))
+        return place(
+            self._cluster, request, pod.host, with_host_room(self._cluster, pod.host, self._rows(pod))
+        )
 
     def _rows(self, pod: PlanPod) -> Array:
         if pod.node:

@@ -85,7 +85,9 @@ def host_figures(resources: Mapping[str, object]) -> Host:
 
 @functools.lru_cache(maxsize=4096)
 def _host_figures(cpu: str, memory: str) -> Host:
-    return Host(math.ceil(parse_quantity("cpu", cpu) * 1000), math.ceil(parse_quantity("memory", memory, "4Gi")))
+    return Host(
+        math.ceil(parse_quantity("cpu", cpu) * 1000), math.ceil(parse_quantity("memory", memory, "4Gi"))
+    )
 
 
 def host_requests(spec: Json) -> Host:
@@ -105,13 +107,17 @@ def host_requests(spec: Json) -> Host:
     if len(uses) == 1 and "overhead" not in spec and "resources" not in spec:
         return uses[0][1]
     of_pod, overhead = host_figures(asked(spec)), host_figures(spec.get("overhead") or {})
-    return Host(*((of_pod[i] or peak((stages, host[i]) for stages, host in uses)) + overhead[i] for i in range(2)))
+    return Host(
+        *((of_pod[i] or peak((stages, host[i]) for stages, host in uses)) + overhead[i] for i in range(2))
+    )
 
 
 def has_preferences(spec: Json) -> bool:
     """Whether kube-scheduler has soft rules to weigh for this pod."""
     spreads = (rule["whenUnsatisfiable"] for rule in spec.get("topologySpreadConstraints") or ())
-    return "ScheduleAnyway" in spreads or any((kind or {}).get(_PREFERRED) for kind in (spec.get("affinity") or {}).values())
+    return "ScheduleAnyway" in spreads or any(
+        (kind or {}).get(_PREFERRED) for kind in (spec.get("affinity") or {}).values()
+    )
 
 
 def _uses_the_plugin(manifest: Json) -> bool:

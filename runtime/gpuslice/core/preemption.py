@@ -22,7 +22,11 @@ class Clearing(NamedTuple):
 
 
 def cheapest_clearing(
-    ledger: Ledger, request: Request, nodes: Iterable[str], evictable: Mapping[str, int], leaving: Collection[str]
+    ledger: Ledger,
+    request: Request,
+    nodes: Iterable[str],
+    evictable: Mapping[str, int],
+    leaving: Collection[str],
 ) -> Clearing | None:
     """`evictable` gives the priority of each pod that may be a victim. Those `leaving` cost nothing."""
     found = []
@@ -54,7 +58,8 @@ def clearing_on(
         return sum(memory), sum(milligpu)
 
     def spared(victims: list[str]) -> list[str]:
-        """Only the lowest priorities that will do; then without each that is not needed, highest and smallest first."""
+        """Only the lowest priorities that will do; then without each that is not needed, highest and smallest
+        first."""
         victims = sorted(victims, key=lambda uid: (evictable[uid], [-part for part in size(uid)]))
         needed: list[str] = []
         for _, equals in groupby(victims, key=evictable.__getitem__):
@@ -70,10 +75,16 @@ def clearing_on(
         priorities = [evictable[uid] for uid in victims]
         return max(priorities, default=float("-inf")), len(victims), sum(priorities)
 
-    # Sparing pods across the whole node may settle on a crowded GPU, so the least crowded are also tried alone.
-    tenants = [[uid for uid in suspects if state.gpu.uuid in bookings[uid].placement.uuids] for state in ledger.nodes[node]]
+    # Sparing pods across the whole node may settle on a crowded GPU, so the least crowded are also tried
+    # alone.
+    tenants = [
+        [uid for uid in suspects if state.gpu.uuid in bookings[uid].placement.uuids]
+        for state in ledger.nodes[node]
+    ]
     count = hardest_first(request)[0][1].gpus
-    trials = tenants if count == 1 else [list({uid for uids in sorted(tenants, key=harm)[:count] for uid in uids})]
+    trials = (
+        tenants if count == 1 else [list({uid for uids in sorted(tenants, key=harm)[:count] for uid in uids})]
+    )
     victims = min((spared(trial) for trial in (*trials, suspects) if placement_without(trial)), key=harm)
     placement = placement_without(victims)
     return Clearing(placement, tuple(victims), harm(victims)) if placement else None
@@ -94,13 +105,18 @@ def protected_by_budgets(victims: Sequence[Json], budgets: Sequence[Json]) -> se
         if pod["status"].get("phase") == "Pending":  # the API lets these go whatever the budget
             continue
         spent.update(covering)
-        if len(covering) > 1 or any(spent[i] > budgets[i].get("status", {}).get("disruptionsAllowed", 0) for i in covering):
+        if len(covering) > 1 or any(
+            spent[i] > budgets[i].get("status", {}).get("disruptionsAllowed", 0) for i in covering
+        ):
             protected.add(metadata["uid"])
     return protected
 
 
-def cards_to_keep(ledger: Ledger, request: Request, nodes: Iterable[str], is_whole: Callable[[str], bool]) -> Placement | None:
-    """Where a pod of whole GPUs would soonest fit if no new share came. Cards that are held whole do not count."""
+def cards_to_keep(
+    ledger: Ledger, request: Request, nodes: Iterable[str], is_whole: Callable[[str], bool]
+) -> Placement | None:
+    """Where a pod of whole GPUs would soonest fit if no new share came. Cards that are held whole do not
+    count."""
     best: tuple[float, Placement] | None = None
     for node in nodes:
         shares = {uid for uid in ledger.bookings_on(node) if not is_whole(uid)}

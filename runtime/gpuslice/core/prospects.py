@@ -1,9 +1,10 @@
-"""What each node can still offer the cluster's typical pods. `pack` places a pod where it takes least of that.
+"""What each node can still offer the typical pods. `pack` places a pod where it takes least of that.
 
-A node's prospect is the GPU that it could give to pods of one shape alone, averaged over the shapes. A GPU too
-small for a shape counts for nothing, and so does a node without the CPU or memory for one such pod. The idea of
-weighing leftovers by the workload is from Weng et al., "Beware of Fragmentation", USENIX ATC 2023. To that is
-added the part of the GPU that would go to waste if typical pods were to fill the rest of it at random.
+A node's prospect is the GPU that it could give to pods of one shape alone, averaged over the shapes. A GPU
+too small for a shape counts for nothing, and so does a node without the CPU or memory for one such pod. The
+idea of weighing leftovers by the workload is from Weng et al., "Beware of Fragmentation", USENIX ATC 2023. To
+that is added the part of the GPU that would go to waste if typical pods were to fill the rest of it at
+random.
 """
 
 import numpy as np
@@ -28,19 +29,26 @@ class Prospects:
         self._grid, self._mix = grid, mix
         self._basis: object = None
 
-    def losses(self, rows: Array, columns: Array, gpus: int, milligpu: int, memory: Array, host: Host) -> Array:
+    def losses(
+        self, rows: Array, columns: Array, gpus: int, milligpu: int, memory: Array, host: Host
+    ) -> Array:
         """In GPUs, for a pod that takes this much from `gpus` cards like the one at each row and column."""
         self._refresh()
         grid = self._grid
         copies, losses = self._copies[rows], self._values[rows]
         if gpus:
-            _, sample, inverse = np.unique(grid.gpu_key[rows, columns], return_index=True, return_inverse=True)
+            _, sample, inverse = np.unique(
+                grid.gpu_key[rows, columns], return_index=True, return_inverse=True
+            )
             at = rows[sample], columns[sample]
             before = card, time, room = grid.card[at], grid.milligpu[at], grid.memory[at]
             after = card, time - milligpu, room - memory[card]
             copies -= (gpus * (self._copies_on(*before) - self._copies_on(*after)))[inverse]
             losses += (gpus * (self._waste_on(*after) - self._waste_on(*before)))[inverse]
-        millicpu, host_memory = grid.millicpu[rows] - host.millicpu, grid.host_memory[rows] - np.float32(host.memory_bytes)
+        millicpu, host_memory = (
+            grid.millicpu[rows] - host.millicpu,
+            grid.host_memory[rows] - np.float32(host.memory_bytes),
+        )
         return np.asarray(losses - self._value(copies, millicpu, host_memory))
 
     def _refresh(self) -> None:
@@ -48,7 +56,9 @@ class Prospects:
         basis = self._mix.typical, len(grid.cards), len(grid.served)
         if basis != self._basis:
             self._basis = basis
-            self._tabulate([shape for shape, _ in basis[0]], np.array([part for _, part in basis[0]], np.float32))
+            self._tabulate(
+                [shape for shape, _ in basis[0]], np.array([part for _, part in basis[0]], np.float32)
+            )
             rows = np.flatnonzero(grid.served)
         elif grid.stale:
             rows = np.fromiter(grid.stale, np.intp)
@@ -56,7 +66,9 @@ class Prospects:
             return
         grid.stale.clear()
         _, sample, inverse = np.unique(grid.gpu_key[rows], return_index=True, return_inverse=True)
-        each = self._copies_on(*(array[rows].ravel()[sample] for array in (grid.card, grid.milligpu, grid.memory)))
+        each = self._copies_on(
+            *(array[rows].ravel()[sample] for array in (grid.card, grid.milligpu, grid.memory))
+        )
         self._copies[rows] = sum(each[column] for column in inverse.reshape(len(rows), -1).T)
         self._values[rows] = self._value(self._copies[rows], grid.millicpu[rows], grid.host_memory[rows])
 
@@ -66,11 +78,16 @@ class Prospects:
         self._per_millicpu = _per([s.host.millicpu for s in shapes])
         self._per_host_byte = _per([s.host.memory_bytes for s in shapes])
         self._per_byte = np.array(
-            [[takes_model(s.models, s.excluded_models, model) / _memory(s, size) for s in shapes] for model, size in grid.cards],
+            [
+                [takes_model(s.models, s.excluded_models, model) / _memory(s, size) for s in shapes]
+                for model, size in grid.cards
+            ],
             np.float32,
         )
         usual_card = int(grid.card_bytes[np.bincount(grid.card[grid.usable], minlength=1).argmax()])
-        sizes = np.array([min(max(s.milligpu / FULL, _memory(s, usual_card) / usual_card), 1) for s in shapes], np.float32)
+        sizes = np.array(
+            [min(max(s.milligpu / FULL, _memory(s, usual_card) / usual_card), 1) for s in shapes], np.float32
+        )
         totals = sizes / self._per_gpu
         weights = parts**_FREQUENCY_POWER * totals**_SIZE_POWER
         self._weights = weights / max((weights / totals).sum(), 1e-9)

@@ -27,7 +27,10 @@ class Rewritten(Record, frozen=True):
 
 def figures_of(container: Container) -> Figures:
     figures = {name: container.figure(name) for name in sorted(container.resource_names & RESOURCES)}
-    return {name: figure for name, figure in figures.items() if figure is not None}
+    given = {name: figure for name, figure in figures.items() if figure is not None}
+    for name, figure in given.items():
+        parse_quantity(container.field(name), figure)  # even one that no dialect reads goes on record
+    return given
 
 
 def native_figures(pod: Pod, request: Request) -> dict[str, Figures]:

@@ -56,7 +56,9 @@ def read_nodes(data: bytes) -> list[PlanNode]:
             raise Refusal(f"it lists node {quoted(name)} twice; remove or rename one")
         seen.add(name)
     if not any(each.node.inventory.gpus for each in nodes):
-        raise Refusal("it has no node with a GPU; give a table of nodes, or the output of `kubectl get nodes -o json`")
+        raise Refusal(
+            "it has no node with a GPU; give a table of nodes, or the output of `kubectl get nodes -o json`"
+        )
     return nodes
 
 
@@ -67,7 +69,9 @@ def read_pods(data: bytes) -> list[PlanPod]:
     pods: list[PlanPod] = []
     items = _objects(data, _POD_COLUMNS)
     # A listing of everything has a Deployment, its ReplicaSet and their pods; only the pods count.
-    owners = {owner.get("uid") for item in items for owner in _metadata(item).get("ownerReferences") or ()} - {None}
+    owners = {
+        owner.get("uid") for item in items for owner in _metadata(item).get("ownerReferences") or ()
+    } - {None}
     for item in (item for item in items if _metadata(item).get("uid") not in owners):
         try:
             pods += _pods_from(item, MOST_ROWS - len(pods))
@@ -117,7 +121,10 @@ def _row_name(row: Row, column: str) -> str:
 
 
 def _node_from_row(row: Row) -> PlanNode:
-    name, mib = _row_name(row, "sn"), row.count("gpu_memory_mib", 1024 * GIB // MIB, default=0) or _UNKNOWN_CARD_MIB
+    name, mib = (
+        _row_name(row, "sn"),
+        row.count("gpu_memory_mib", 1024 * GIB // MIB, default=0) or _UNKNOWN_CARD_MIB,
+    )
     inventory = _cards(name, row.count("gpu", MOST_GPUS), row.text("model"), mib)
     return PlanNode(GpuNode(name, inventory, _row_host(row)), {"metadata": {"name": name}})
 
@@ -126,8 +133,12 @@ def _pod_from_row(row: Row) -> PlanPod:
     gpus = row.count("num_gpu", MOST_GPUS)
     milligpu = row.count("gpu_milli", FULL, default=None if gpus else 0)
     if bool(gpus) != bool(milligpu):
-        raise Refusal(f"line {row.line}: num_gpu is {gpus} but gpu_milli is {milligpu}; make both 0, or neither")
-    models = tuple(f"={model}" for model in row.text("gpu_spec").split("|") if model.strip() not in ("", "nan", "NaN"))
+        raise Refusal(
+            f"line {row.line}: num_gpu is {gpus} but gpu_milli is {milligpu}; make both 0, or neither"
+        )
+    models = tuple(
+        f"={model}" for model in row.text("gpu_spec").split("|") if model.strip() not in ("", "nan", "NaN")
+    )
     request = Request((Share(("main",), gpus, milligpu),), Constraints(models=models)) if gpus else NO_GPU
     return PlanPod(_row_name(row, "name"), request, _row_host(row))
 
@@ -146,10 +157,22 @@ def _node_from(item: Json) -> PlanNode:
     if served:
         return PlanNode(GpuNode(name, served.inventory, host), item)
     # Plugins that share GPUs multiply the allocatable count, and not the label.
-    count = labels.get("nvidia.com/gpu.count") or room.get(names.WHOLE_GPU) or room.get("aliyun.com/gpu-count") or 0
-    mib = parse_count(f"nvidia.com/gpu.memory of {quoted(name)}", labels.get("nvidia.com/gpu.memory", _UNKNOWN_CARD_MIB), 1, 1 << 20)
+    count = (
+        labels.get("nvidia.com/gpu.count")
+        or room.get(names.WHOLE_GPU)
+        or room.get("aliyun.com/gpu-count")
+        or 0
+    )
+    mib = parse_count(
+        f"nvidia.com/gpu.memory of {quoted(name)}",
+        labels.get("nvidia.com/gpu.memory", _UNKNOWN_CARD_MIB),
+        1,
+        1 << 20,
+    )
     gpus = parse_count(f"the GPU count of {quoted(name)}", count, 0, MOST_GPUS)
-    return PlanNode(GpuNode(name, _cards(name, gpus, str(labels.get("nvidia.com/gpu.product", "")), mib), host), item)
+    return PlanNode(
+        GpuNode(name, _cards(name, gpus, str(labels.get("nvidia.com/gpu.product", "")), mib), host), item
+    )
 
 
 def _pods_from(item: Json, most: int) -> Iterator[PlanPod]:
@@ -164,7 +187,11 @@ def _pods_from(item: Json, most: int) -> Iterator[PlanPod]:
         admitted = admit(template, Settings())
         request, spec = admitted.request, admitted.manifest["spec"]
         runs_on = template["spec"].get("nodeName", "") if not request.shares or metadata.get("uid") else ""
-        stored = any_pod({**item, "metadata": {"namespace": "", **metadata}}) if runs_on and item["kind"] == "Pod" and metadata.get("uid") else None
+        stored = (
+            any_pod({**item, "metadata": {"namespace": "", **metadata}})
+            if runs_on and item["kind"] == "Pod" and metadata.get("uid")
+            else None
+        )
         group = f"{namespace}/{request.constraints.group}" if request.constraints.group else ""
         rules = {key: spec[key] for key in _RULES if spec.get(key)}
         for number in range(copies):

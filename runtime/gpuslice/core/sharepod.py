@@ -99,7 +99,9 @@ def claimed(sharepod: Json, now: str) -> Json:
 
 def is_claimed(sharepod: Json, now: datetime) -> bool:
     try:
-        since = datetime.fromisoformat(str((sharepod.get("status") or {})["creatingSince"]).replace("Z", "+00:00"))
+        since = datetime.fromisoformat(
+            str((sharepod.get("status") or {})["creatingSince"]).replace("Z", "+00:00")
+        )
         return abs((now - since).total_seconds()) < _CLAIM_SECONDS
     except (KeyError, ValueError, TypeError):
         return False

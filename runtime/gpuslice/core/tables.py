@@ -12,7 +12,9 @@ from gpuslice.core.errors import Refusal, quoted
 
 MOST_ROWS = 1_000_000
 _LINES_BEFORE_THE_HEADER = 20
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([,. '\u00a0\u202f\u2019])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]0+)?", re.ASCII)
+_GROUPED = re.compile(
+    r"[1-9]\d{0,2}(?:([,. '\u00a0\u202f\u2019])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]0+)?", re.ASCII
+)
 _PLAIN = re.compile(r"\+?\d{1,15}(?:[.,]\d{1,15})?(?:[eE]\+?\d{1,2})?", re.ASCII)
 
 
@@ -20,6 +22,7 @@ _PLAIN = re.compile(r"\+?\d{1,15}(?:[.,]\d{1,15})?(?:[eE]\+?\d{1,2})?", re.ASCII
 class Row:
     line: int
     cells: dict[str, str]
+    decimal_mark: str  # spreadsheets separate cells with semicolons where it is a comma
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -28,11 +31,18 @@ class Row:
         text = self.text(column)
         if not text and default is not None:
             return default
-        if re.fullmatch(r"[1-9]\d{0,2}\.000", text) and int(text[:-4] + "000") <= highest:
-            raise Refusal(f"line {self.line}: {column} is {quoted(text)}; write {text[:-4]} or {text[:-4]}000")
+        if (
+            re.fullmatch(rf"[1-9]\d{{0,2}}[{self.decimal_mark}]000", text)
+            and int(text[:-4] + "000") <= highest
+        ):
+            raise Refusal(
+                f"line {self.line}: {column} is {quoted(text)}; write {text[:-4]} or {text[:-4]}000"
+            )
         number = _number(text, highest)
         if number is None or number.denominator != 1 or number > highest:
-            raise Refusal(f"line {self.line}: {column} is {quoted(text)}; write a whole number from 0 to {highest}")
+            raise Refusal(
+                f"line {self.line}: {column} is {quoted(text)}; write a whole number from 0 to {highest}"
+            )
         return int(number)
 
 
@@ -50,7 +60,10 @@ def read_table(text: str, required: Collection[str]) -> list[Row] | None:
     lines = text.split("\n", _LINES_BEFORE_THE_HEADER)[:_LINES_BEFORE_THE_HEADER]
     try:
         for (number, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
-            header = [_column(cell) for cell in next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])]
+            header = [
+                _column(cell)
+                for cell in next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            ]
             if len(set(header) & set(required)) > 1:
                 _check_header(header, required)
                 return list(_rows(text.split("\n", number + 1)[number + 1 :], number + 1, header, delimiter))
@@ -77,8 +90,10 @@ def _rows(body: list[str], lines_before: int, header: list[str], delimiter: str)
         if count == MOST_ROWS:
             raise Refusal(f"it has more than {MOST_ROWS:,} rows; split it")
         if any(cells[len(header) :]):
-            raise Refusal(f"line {line} has more cells than the header; put a cell that holds {delimiter!r} in quotes")
+            raise Refusal(
+                f"line {line} has more cells than the header; put a cell that holds {delimiter!r} in quotes"
+            )
         if any("\n" in cell and delimiter in cell for cell in cells):
             raise Refusal(f"a quotation mark before line {line} swallows whole rows; close it or remove it")
         if any(cells) and list(map(_column, cells)) != header and not raw[0].startswith("#"):
-            yield Row(line, dict(zip(header, cells, strict=False)))
+            yield Row(line, dict(zip(header, cells, strict=False)), "," if delimiter == ";" else ".")

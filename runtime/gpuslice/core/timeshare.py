@@ -20,7 +20,7 @@ _BURST = 0.1  # of its ceiling's time, what an idle tenant saves up
 _BACKLOG = 0.5  # and what one saves while others have their turns
 _PERIOD = 0.1  # about how often a tenant at its ceiling runs
 _HEAD_START = 0.05  # how far behind, in virtual time, idleness can put a tenant
-_FURTHEST_AHEAD = 20.0
+_FURTHEST_AHEAD = 5.0
 _FAR_AHEAD, _ANTICIPATION = 0.1, 0.003  # one that is far ahead does not get another's short pauses
 
 
@@ -31,7 +31,9 @@ def dues(bounds: Sequence[tuple[int, int]]) -> list[float]:
     guaranteed = sum(request for request, _ in bounds)
     if sum(floors) >= FULL:
         room = FULL - (sum(floors) - guaranteed)
-        return [request * room / guaranteed or floor for (request, _), floor in zip(bounds, floors, strict=True)]
+        return [
+            request * room / guaranteed or floor for (request, _), floor in zip(bounds, floors, strict=True)
+        ]
 
     def at(level: float) -> list[float]:
         return [min(max(level, floor), limit) for floor, (_, limit) in zip(floors, bounds, strict=True)]
@@ -115,7 +117,9 @@ class Timeshare:
         for tenant in woken:
             tenant.virtual_time = max(tenant.virtual_time, self._clock - _HEAD_START)
         self._choose(ready, woken)
-        rivals = (t.present or self.now - t.last_seen < SOLITUDE for t in self.tenants if t is not self.holder)
+        rivals = (
+            t.present or self.now - t.last_seen < SOLITUDE for t in self.tenants if t is not self.holder
+        )
         self.alone = self.holder is not None and self.holder.limit == FULL and not any(rivals)
         return self._next_look(ready)
 

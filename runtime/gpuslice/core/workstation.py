@@ -28,7 +28,11 @@ class Flags(NamedTuple):
 
 
 def read_flags(flags: Flags) -> Share:
-    count = max(len(flags.card_names), 1) if flags.gpus is None else parse_count("--gpus", flags.gpus, 1, MOST_GPUS)
+    count = (
+        max(len(flags.card_names), 1)
+        if flags.gpus is None
+        else parse_count("--gpus", flags.gpus, 1, MOST_GPUS)
+    )
     if 0 < len(flags.card_names) < count:
         raise Refusal(f"--gpus is {count}, but --gpu names only {len(flags.card_names)}; name more, or none")
     return checked_share(
@@ -48,18 +52,25 @@ def named_gpus(source: str, names: Iterable[str], gpus: Sequence[Gpu]) -> list[G
         matches = [
             gpu
             for gpu in gpus
-            if name == str(gpu.index) or (len(name) > len("GPU-") and gpu.uuid.lower().startswith(name.lower()))
+            if name == str(gpu.index)
+            or (len(name) > len("GPU-") and gpu.uuid.lower().startswith(name.lower()))
         ]
         if len(matches) != 1:
             known = ", ".join(f"{gpu.index} ({gpu.uuid})" for gpu in gpus)
-            raise Refusal(f"{source} has {quoted(name)}, which does not name one GPU; this machine has {known}")
+            raise Refusal(
+                f"{source} has {quoted(name)}, which does not name one GPU; this machine has {known}"
+            )
         chosen[matches[0].uuid] = matches[0]
     return list(chosen.values())
 
 
 def fit_beside(share: Share, gpus: Sequence[Gpu], running: Iterable[ShareLimits]) -> tuple[GpuLimits, ...]:
     bookings = [
-        Booking(Placement("", (Grant((), tuple(Portion(g.uuid, g.request, g.limit, g.memory_bytes) for g in run.gpus)),)))
+        Booking(
+            Placement(
+                "", (Grant((), tuple(Portion(g.uuid, g.request, g.limit, g.memory_bytes) for g in run.gpus)),)
+            )
+        )
         for run in running
     ]
     states = gpu_states(gpus, bookings)

@@ -52,7 +52,9 @@ class Surveyor:
             indexes = [gpu.index for gpu in inventory.gpus]
             self._topology = {gpu.uuid: _neighbours(gpu.index, indexes) for gpu in inventory.gpus}
         gpus = (
-            msgspec.structs.replace(gpu, nvlinks=self._topology[gpu.uuid][0], numa_group=self._topology[gpu.uuid][1])
+            msgspec.structs.replace(
+                gpu, nvlinks=self._topology[gpu.uuid][0], numa_group=self._topology[gpu.uuid][1]
+            )
             for gpu in inventory.gpus
         )
         return msgspec.structs.replace(inventory, gpus=tuple(gpus))
@@ -74,7 +76,9 @@ def _neighbours(index: int, indexes: list[int]) -> tuple[tuple[int, ...], int]:
             status = pynvml.nvmlDeviceGetP2PStatus(own, handle, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
             peers += [other] * (status == pynvml.NVML_P2P_STATUS_OK)
         with contextlib.suppress(pynvml.NVMLError):
-            near += [other] * (pynvml.nvmlDeviceGetTopologyCommonAncestor(own, handle) <= pynvml.NVML_TOPOLOGY_NODE)
+            near += [other] * (
+                pynvml.nvmlDeviceGetTopologyCommonAncestor(own, handle) <= pynvml.NVML_TOPOLOGY_NODE
+            )
     return tuple(sorted(peers)), min(near)
 
 

@@ -19,7 +19,6 @@ SOCKET_FILE = "arbiter.sock"
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,47}")
 
 
-
 def shares_directory(root: Path) -> Path:
     return root / "shares"
 

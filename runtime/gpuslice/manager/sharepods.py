@@ -85,7 +85,9 @@ class SharePodController:
             try:
                 # ResourceQuota counts a create that loses a race, so one replica first claims the work.
                 await self._api.create(pod_path(namespace), rules.pod_for(sharepod), dry_run=True)
-                sharepod = await self._api.replace(path + "/status", rules.claimed(sharepod, events.timestamp()))
+                sharepod = await self._api.replace(
+                    path + "/status", rules.claimed(sharepod, events.timestamp())
+                )
                 pod = await self._api.create(pod_path(namespace), rules.pod_for(sharepod))
             except ApiError as error:
                 if error.status in (0, 409):

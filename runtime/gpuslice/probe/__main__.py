@@ -47,7 +47,9 @@ def check(share: GpuLimits) -> None:
             if not link.recv(len(_PING)):
                 raise ConnectionResetError("it hung up")
         except OSError as error:
-            raise Refusal(f"the arbiter does not answer ({error}); see `journalctl -u gpuslice-arbiter`") from error
+            raise Refusal(
+                f"the arbiter does not answer ({error}); see `journalctl -u gpuslice-arbiter`"
+            ) from error
 
 
 def main() -> int:

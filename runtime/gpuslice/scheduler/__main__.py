@@ -49,7 +49,11 @@ if __name__ == "__main__":
     parser.add_argument("--identity", default=socket.gethostname(), help="kube-scheduler's host name")
     parser.add_argument("--policy", choices=["pack", "bestfit", "spread"], default="pack")
     parser.add_argument(
-        "--reserve-after", type=float, default=300, metavar="SECONDS", help="when a whole-GPU pod starts to keep cards"
+        "--reserve-after",
+        type=float,
+        default=300,
+        metavar="SECONDS",
+        help="when a whole-GPU pod starts to keep cards",
     )
     parser.add_argument("--kubeconfig", type=Path, help="default: the pod's service account")
     parser.add_argument("--port", type=int, default=8888)

@@ -73,7 +73,7 @@ class Books:
             if new.fault:
                 log.warning("node %s: %s", new.name, new.fault)
         elif old is not None:
-            self.ledger.set_node(old.name, None)
+            self.ledger.set_node(old.name, None, old.host)
 
     def observe_pod(self, old: GpuPod | None, new: GpuPod | None) -> None:
         pod = new or old

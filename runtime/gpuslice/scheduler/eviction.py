@@ -38,7 +38,14 @@ class Preemptor:
         if kept is None or kept.node not in books.ledger.nodes:
             return False
         going = {uid, *(other for other in books.ledger.bookings_on(kept.node) if self._is_leaving(other))}
-        return fit_node(kept.node, books.ledger.states_without(kept.node, going), books.holds[uid].pod.request or NO_GPU) is not None
+        return (
+            fit_node(
+                kept.node,
+                books.ledger.states_without(kept.node, going),
+                books.holds[uid].pod.request or NO_GPU,
+            )
+            is not None
+        )
 
     async def make_room(self, waiting: Waiting) -> None:
         books, pod = self._books, waiting.pod
@@ -64,36 +71,41 @@ class Preemptor:
             return
 
     async def review(self, manifest: Json, proposals: dict[str, Json]) -> Json:
-        """kube-scheduler's own victims, when it lacks CPU or whole GPUs. It may take those only where the GPU
-        will then fit too and no budget is broken."""
-        books, pod, approved = self._books, gpu_pod(manifest), {}
-        for node, proposal in proposals.items():
-            if pod is None or pod.request is None or node not in books.ledger.nodes:
-                approved[node] = proposal
-                continue
-            theirs = {victim["UID"] for victim in proposal["Pods"] or ()}
-            if proposal.get("NumPDBViolations") or group_of(pod):
-                continue
-            evictable, leaving = self._evictable(pod, nominations=False), {pod.uid, *theirs, *self._leaving()}
-            if fit_node(node, books.ledger.states_without(node, leaving), pod.request):
-                approved[node] = proposal
-            elif clearing := clearing_on(books.ledger, pod.request, node, evictable, leaving):
-                if not await self._any_protected([books.placed[uid] for uid in (*theirs, *clearing.victims) if uid in books.placed]):
-                    approved[node] = {**proposal, "Pods": [{"UID": uid} for uid in (*theirs, *clearing.victims)]}
-        return {"NodeNameToMetaVictims": approved}
+                """kube-scheduler's own victims, when it lacks CPU or whole GPUs. It may take those only where
+                the GPU will then fit too and no budget is broken.""" books, pod, approved = self._books,
+                gpu_pod(manifest), {} for node, proposal in proposals.items(): if pod is None or pod.request
+                is None or node not in books.ledger.nodes: approved[node] = proposal continue theirs =
+                {victim["UID"] for victim in proposal["Pods"] or ()} if proposal.get("NumPDBViolations") or
+                group_of(pod): continue evictable, leaving = self._evictable(pod, nominations=False),
+                {pod.uid, *theirs, *self._leaving()} if fit_node(node, books.ledger.states_without(node,
+                leaving), pod.request): approved[node] = proposal elif clearing := clearing_on(books.ledger,
+                pod.request, node, evictable, leaving): victims = (*theirs, *clearing.victims) if not await
+                self._any_protected([books.placed[uid] for uid in victims if uid in books.placed]):
+                approved[node] = {**proposal, "Pods": [{"UID": uid} for uid in victims]} return
+                {"NodeNameToMetaVictims": approved}
 
     def _search(self, waiting: Waiting) -> Clearing | None:
         books, pod = self._books, waiting.pod
         request, grid = pod.request or NO_GPU, books.cluster.grid
-        nodes = (grid.names[row] for row in alias_rows(books.cluster, request.constraints, waiting.rows) if grid.served[row])
-        return cheapest_clearing(books.ledger, request, nodes, self._evictable(pod, nominations=True), {pod.uid, *self._leaving()})
+        nodes = (
+            grid.names[row]
+            for row in alias_rows(books.cluster, request.constraints, waiting.rows)
+            if grid.served[row]
+        )
+        return cheapest_clearing(
+            books.ledger, request, nodes, self._evictable(pod, nominations=True), {pod.uid, *self._leaving()}
+        )
 
     def _evictable(self, pod: GpuPod, nominations: bool) -> dict[str, int]:
         now, books = time.monotonic(), self._books
         self._protected = {uid: until for uid, until in self._protected.items() if until > now}
         lower = {uid: other.priority for uid, other in books.placed.items() if other.priority < pod.priority}
         if nominations:  # taking the room kept for a lesser pod harms no one who runs
-            kept = (uid for uid, hold in books.holds.items() if hold.stage is Stage.NOMINATED and hold.pod.priority < pod.priority)
+            kept = (
+                uid
+                for uid, hold in books.holds.items()
+                if hold.stage is Stage.NOMINATED and hold.pod.priority < pod.priority
+            )
             lower.update(dict.fromkeys(kept, -(2**32)))
         return {uid: priority for uid, priority in lower.items() if uid not in self._protected}
 
@@ -106,11 +118,15 @@ class Preemptor:
 
     async def _any_protected(self, victims: Sequence[GpuPod]) -> bool:
         """All are checked before any goes. A dry run alone would pass two pods under a budget for one."""
-        found = await asyncio.gather(*(self._api.find(pod_path(victim.namespace, victim.name)) for victim in victims))
+        found = await asyncio.gather(
+            *(self._api.find(pod_path(victim.namespace, victim.name)) for victim in victims)
+        )
         budgets = [
             budget
             for namespace in {victim.namespace for victim in victims}
-            for budget in (await self._api.get(f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"))["items"]
+            for budget in (
+                await self._api.get(f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets")
+            )["items"]
         ]
         protected = protected_by_budgets([manifest for manifest in found if manifest], budgets)
         for victim in victims:
@@ -125,7 +141,9 @@ class Preemptor:
                 self._books.release(preemptor.uid)
             raise ApiError(429, f"{victim.namespace}/{victim.name} could not be evicted after all")
         self._evicted.add(victim.uid)
-        log.info("evicted %s/%s for %s/%s", victim.namespace, victim.name, preemptor.namespace, preemptor.name)
+        log.info(
+            "evicted %s/%s for %s/%s", victim.namespace, victim.name, preemptor.namespace, preemptor.name
+        )
         subject = events.reference("Pod", victim.namespace, victim.name, victim.uid)
         message = f"evicted to free its GPU for a pod of priority {preemptor.priority}"
         await events.warn(self._api, "gpuslice-scheduler", subject, "Preempted", message)

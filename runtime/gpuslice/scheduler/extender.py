@@ -1,4 +1,4 @@
-"""kube-scheduler's questions: where does this pod fit, which of those nodes is best, and will you bind it there.
+"""kube-scheduler's questions: where does this pod fit, which node is best, and will you bind it there.
 
 Each decision is made and entered in the books with no await in between.
 """
@@ -56,7 +56,9 @@ class Extender:
             return _none_of(nodes, self._explain(pod, rows, now))
         books.waiting.pop(pod.uid, None)
         self.groups.to_wake.discard(pod.uid)
-        if not self.groups.is_launching(pod) and (has_preferences(manifest["spec"]) or placement.node in books.shunned):
+        if not self.groups.is_launching(pod) and (
+            has_preferences(manifest["spec"]) or placement.node in books.shunned
+        ):
             # kube-scheduler chooses, so the reservation only stands in for the pod until its bind.
             others = ranked_nodes(books.cluster, pod.request, pod.host, rows)
             return {"NodeNames": [placement.node, *(node for node in others if node != placement.node)]}
@@ -70,7 +72,10 @@ class Extender:
             return []
         others = ranked_nodes(books.cluster, pod.request, pod.host, books.cluster.rows(nodes))
         ranking = [reserved.node, *(node for node in others if node != reserved.node)]
-        return [{"Host": node, "Score": max(_BEST_SCORE - rank.bit_length(), 0)} for rank, node in enumerate(ranking)]
+        return [
+            {"Host": node, "Score": max(_BEST_SCORE - rank.bit_length(), 0)}
+            for rank, node in enumerate(ranking)
+        ]
 
     async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
         books = self._books
@@ -115,8 +120,12 @@ class Extender:
 
     def _still_sound(self, placement: Placement) -> bool:
         """A card may have failed, or a placement that we had not seen may have come to light."""
-        states = [s for s in self._books.ledger.nodes.get(placement.node, ()) if s.gpu.uuid in placement.uuids]
-        return len(states) == len(placement.uuids) and all(s.gpu.in_service and not s.overbooked for s in states)
+        states = [
+            s for s in self._books.ledger.nodes.get(placement.node, ()) if s.gpu.uuid in placement.uuids
+        ]
+        return len(states) == len(placement.uuids) and all(
+            s.gpu.in_service and not s.overbooked for s in states
+        )
 
     def _reserve(self, pod: GpuPod, rows: Array, now: float) -> Placement | None:
         books = self._books
@@ -125,7 +134,12 @@ class Extender:
         placement = place(books.cluster, pod.request or NO_GPU, pod.host, rows)
         if placement:
             books.hold(pod, placement, Stage.RESERVED, now)
-        elif hold and held and hold.stage is Stage.NOMINATED and set(books.cluster.rows([held.node])) & set(rows):
+        elif (
+            hold
+            and held
+            and hold.stage is Stage.NOMINATED
+            and set(books.cluster.rows([held.node])) & set(rows)
+        ):
             books.hold(pod, held, Stage.NOMINATED, hold.since)
         books.room_appeared |= held is not None and held != books.held_placement(pod.uid)
         return placement

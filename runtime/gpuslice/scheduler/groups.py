@@ -1,7 +1,7 @@
 """Groups, which start all together or not at all.
 
-Members hold nothing while they wait. Once enough have come, room is reserved for all of them in one step, so two
-groups never hold part of what the other needs. Their binds then wait for one another.
+Members hold nothing while they wait. Once enough have come, room is reserved for all of them in one step, so
+two groups never hold part of what the other needs. Their binds then wait for one another.
 """
 
 import asyncio
@@ -43,17 +43,26 @@ class Groups:
     def must_gather(self, pod: GpuPod) -> bool:
         """A pod that joins a group which already runs needs no one."""
         key = group_of(pod)
-        return key is not None and not self.is_launching(pod) and (key in self._launches or self._lacking(key, pod) > 1)
+        return (
+            key is not None
+            and not self.is_launching(pod)
+            and (key in self._launches or self._lacking(key, pod) > 1)
+        )
 
     def try_launch(self, pod: GpuPod, now: float) -> str:
         """Reserve room for the waiting pod's whole group, or say why not."""
         books, key = self._books, group_of(pod) or ("", "")
         if key in self._launches or now < self._resting_until.get(key, 0):
             return f"group {key[1]} is starting, or has just failed to; this pod is tried again shortly"
-        members = [each for each in books.waiting.values() if group_of(each.pod) == key and not each.pod.terminating]
+        members = [
+            each for each in books.waiting.values() if group_of(each.pod) == key and not each.pod.terminating
+        ]
         lacking = self._lacking(key, pod)
         if len(members) < lacking:
-            return f"group {key[1]} starts when {lacking} of its pods can be scheduled, and so far {len(members)} can"
+            return (
+                f"group {key[1]} starts when {lacking} of its pods can be scheduled, "
+                f"and so far {len(members)} can"
+            )
         chosen = sorted(members, key=lambda each: (each.pod.uid != pod.uid, each.since))[:lacking]
         for count, member in enumerate(sorted(chosen, key=_largest_first)):
             if reason := self._reserve(member.pod, member.rows, now):
@@ -85,7 +94,9 @@ class Groups:
                 self._abandon(key, now)
         if rested := [key for key, until in self._resting_until.items() if now >= until]:
             self._books.room_appeared = True
-            self._resting_until = {key: until for key, until in self._resting_until.items() if key not in rested}
+            self._resting_until = {
+                key: until for key, until in self._resting_until.items() if key not in rested
+            }
 
     def _abandon(self, key: Key, now: float) -> None:
         launch = self._launches.pop(key)
@@ -107,7 +118,11 @@ class Groups:
         if placement := place(cluster, request, pod.host, roomy):
             self._books.hold(pod, placement, Stage.RESERVED, now)
             return ""
-        return explain(cluster, request, roomy) if len(roomy) or not len(rows) else "finds no node with enough CPU and memory"
+        return (
+            explain(cluster, request, roomy)
+            if len(roomy) or not len(rows)
+            else "finds no node with enough CPU and memory"
+        )
 
 
 def _largest_first(member: Waiting) -> tuple[int, int, int]:

@@ -29,7 +29,9 @@ def extender_app(extender: Extender, preemptor: Preemptor, leadership: Leadershi
 
     async def answer(request: web.Request) -> web.Response:
         try:
-            result = await decide(request.match_info["verb"], msgspec.json.decode(await request.read(), type=Json))
+            result = await decide(
+                request.match_info["verb"], msgspec.json.decode(await request.read(), type=Json)
+            )
         except (Refusal, ApiError) as error:
             result = {"Error": f"gpuslice: {error}"}
         return web.Response(body=msgspec.json.encode(result), content_type="application/json")

@@ -40,7 +40,11 @@ class Upkeep:
         books = self._books
         for uid, hold in list(books.holds.items()):
             kept = hold.stage is Stage.NOMINATED and uid in books.unbound
-            if kept or self._extender.groups.is_launching(hold.pod) or time.monotonic() - hold.since < _HOLD_SECONDS:
+            if (
+                kept
+                or self._extender.groups.is_launching(hold.pod)
+                or time.monotonic() - hold.since < _HOLD_SECONDS
+            ):
                 continue
             landed = hold.stage is Stage.SENT and await self._is_placed(hold.pod)
             if books.holds.get(uid) is not hold:

@@ -1,4 +1,4 @@
-"""The pods that we refused: wake those that now fit, preempt for those that may, and keep cards for those that starve."""
+"""The pods that we refused: wake those that now fit, preempt, and keep cards for those that starve."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,13 @@ _MOST_WOKEN = 100  # in a round
 
 class WaitingRoom:
     def __init__(
-        self, api: Api, books: Books, groups: Groups, preemptor: Preemptor, leadership: Leadership, reserve_after: float
+        self,
+        api: Api,
+        books: Books,
+        groups: Groups,
+        preemptor: Preemptor,
+        leadership: Leadership,
+        reserve_after: float,
     ) -> None:
         self._api, self._books, self._groups, self._preemptor = api, books, groups, preemptor
         self._leadership, self._reserve_after = leadership, reserve_after
@@ -84,7 +90,9 @@ class WaitingRoom:
             books.withdraw(pod.uid)
             if placement := place(books.cluster, request, pod.host, each.rows):
                 books.hold(pod, placement, Stage.RESERVED, now)
-                del books.waiting[pod.uid]  # if kube-scheduler now refuses it, the hold lapses and is not renewed
+                del books.waiting[
+                    pod.uid
+                ]  # if kube-scheduler now refuses it, the hold lapses and is not renewed
                 woken.append(pod)
             elif hold and kept:
                 books.hold(pod, kept, Stage.NOMINATED, hold.since)
@@ -102,20 +110,34 @@ class WaitingRoom:
     async def _make_room(self, queue: list[Waiting], now: float) -> None:
         """Searches are dear, so a round makes one."""
         books = self._books
-        self._searched_at = {uid: at for uid, at in self._searched_at.items() if now - at < _SEARCH_AGAIN_SECONDS}
-        fresh = [each for each in queue if each.pod.uid not in self._searched_at and each.pod.uid in books.waiting]
+        self._searched_at = {
+            uid: at for uid, at in self._searched_at.items() if now - at < _SEARCH_AGAIN_SECONDS
+        }
+        fresh = [
+            each for each in queue if each.pod.uid not in self._searched_at and each.pod.uid in books.waiting
+        ]
         for each in fresh:
             pod = each.pod
             shares = (pod.request or NO_GPU).shares
-            starving = now - each.since >= self._reserve_after and all(share.whole for share in shares) and not group_of(pod)
-            if not (starving or self._preemptor.could_preempt(pod)) or books.stage(pod.uid) not in (None, Stage.NOMINATED):
+            starving = (
+                now - each.since >= self._reserve_after
+                and all(share.whole for share in shares)
+                and not group_of(pod)
+            )
+            if not (starving or self._preemptor.could_preempt(pod)) or books.stage(pod.uid) not in (
+                None,
+                Stage.NOMINATED,
+            ):
                 continue
             self._searched_at[pod.uid] = now
             if self._preemptor.is_clearing_for(pod.uid):
                 continue
             if self._preemptor.could_preempt(pod):
                 await self._preemptor.make_room(each)
-            if not self._preemptor.is_clearing_for(pod.uid) and books.stage(pod.uid) in (None, Stage.NOMINATED):
+            if not self._preemptor.is_clearing_for(pod.uid) and books.stage(pod.uid) in (
+                None,
+                Stage.NOMINATED,
+            ):
                 self._keep_cards(each, starving, now)
             return
 

@@ -23,14 +23,23 @@ def sharepod(name, annotations=KUBESHARE, **spec):
 
 def await_condition(here, name, reason):
     def condition():
-        return next((c for c in here.get("sharepod", name).get("status", {}).get("conditions", ()) if c["reason"] == reason), None)
+        return next(
+            (
+                c
+                for c in here.get("sharepod", name).get("status", {}).get("conditions", ())
+                if c["reason"] == reason
+            ),
+            None,
+        )
 
     return here.wait(f"{name} to show {reason}", condition)
 
 
 def test_the_status_has_kubeshares_fields_and_the_columns_show_the_share(here):
     here.create(gpu_node("one", [16]), sharepod("tenant"), sharepod("plain", annotations=None))
-    status = here.wait("the GPU", lambda: "BoundDeviceID" in (s := here.get("sharepod", "tenant").get("status", {})) and s)
+    status = here.wait(
+        "the GPU", lambda: "BoundDeviceID" in (s := here.get("sharepod", "tenant").get("status", {})) and s
+    )
     assert (status["BoundDeviceID"], status["PodStatus"]["phase"]) == ("GPU-one-0", "Pending")
     assert status["PodObjectMeta"]["uid"] == here.get("pod", "tenant")["metadata"]["uid"]
     header, row = (line.split()[:7] for line in here.kubectl("get", "shp", "tenant").stdout.splitlines())
@@ -58,7 +67,10 @@ def test_node_name_and_gpuid_work_together_alone_or_not_at_all(here):
 
 def test_a_deleted_or_evicted_pod_comes_back_unless_it_had_finished(here):
     def new_pod(old):
-        return here.wait("a new pod", lambda: (p := here.get("pod", "tenant")) and p["metadata"]["uid"] != old and p["metadata"]["uid"])
+        return here.wait(
+            "a new pod",
+            lambda: (p := here.get("pod", "tenant")) and p["metadata"]["uid"] != old and p["metadata"]["uid"],
+        )
 
     here.create(gpu_node("one"), sharepod("tenant", restartPolicy="Never"))
     first = new_pod(None)
@@ -69,7 +81,10 @@ def test_a_deleted_or_evicted_pod_comes_back_unless_it_had_finished(here):
     new_pod(second)
     here.await_home("tenant")
     here.set_status("pod", "tenant", phase="Succeeded")
-    here.wait("the end to show", lambda: here.get("sharepod", "tenant")["status"]["PodStatus"]["phase"] == "Succeeded")
+    here.wait(
+        "the end to show",
+        lambda: here.get("sharepod", "tenant")["status"]["PodStatus"]["phase"] == "Succeeded",
+    )
     here.end("tenant")
     here.place(sharepod("later"))  # the controller has since seen the deletion
     assert here.get("pod", "tenant") is None
@@ -85,7 +100,10 @@ def test_a_name_clash_shows_until_the_other_pod_goes(here):
 
 def test_pod_security_applies_to_a_sharepods_pod(here):
     here.kubectl("label", "namespace", here.name, "pod-security.kubernetes.io/enforce=baseline")
-    here.wait("the policy", lambda: here.create(pod("trial", hostPID=True), options=["--dry-run=server"], check=False).returncode)
+    here.wait(
+        "the policy",
+        lambda: here.create(pod("trial", hostPID=True), options=["--dry-run=server"], check=False).returncode,
+    )
     here.create(sharepod("intruder", hostPID=True))
     assert "violates PodSecurity" in await_condition(here, "intruder", "FailedCreate")["message"]
     assert "FailedCreate" in here.events()
@@ -94,8 +112,12 @@ def test_pod_security_applies_to_a_sharepods_pod(here):
 
 def test_two_replicas_charge_a_quota_once_for_each_pod(here):
     hard = {"requests.gpuslice.io/milligpu": 3000}
-    here.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "gpus"}, "spec": {"hard": hard}})
-    here.wait("the quota to be counted", lambda: here.get("resourcequota", "gpus").get("status", {}).get("used"))
+    here.create(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "gpus"}, "spec": {"hard": hard}}
+    )
+    here.wait(
+        "the quota to be counted", lambda: here.get("resourcequota", "gpus").get("status", {}).get("used")
+    )
     here.create(*(sharepod(f"tenant-{number}") for number in range(10)))
     here.wait("ten pods", lambda: len(here.pods()) == 10)
     here.create(sharepod("over"))
@@ -104,7 +126,15 @@ def test_two_replicas_charge_a_quota_once_for_each_pod(here):
 
 def test_a_job_takes_kubeshares_annotations(here):
     template = {"metadata": {"annotations": KUBESHARE}, "spec": pod("", restartPolicy="Never")["spec"]}
-    here.create(gpu_node("one", [16]), {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"template": template}})
+    here.create(
+        gpu_node("one", [16]),
+        {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": "job"},
+            "spec": {"template": template},
+        },
+    )
     assert list(here.wait("the Job's pod", here.homes).values()) == [["GPU-one-0"]]
 
 
@@ -117,7 +147,12 @@ def test_sharepods_stored_under_kubeshares_definition_survive_the_install(tmp_pa
         "spec": {
             "group": "kubeshare.nthu",
             "scope": "Namespaced",
-            "names": {"kind": "SharePod", "plural": "sharepods", "singular": "sharepod", "shortNames": ["shp"]},
+            "names": {
+                "kind": "SharePod",
+                "plural": "sharepods",
+                "singular": "sharepod",
+                "shortNames": ["shp"],
+            },
             "versions": [{"name": "v1", "served": True, "storage": True, "schema": schemaless}],
         },
     }
@@ -125,7 +160,10 @@ def test_sharepods_stored_under_kubeshares_definition_survive_the_install(tmp_pa
     with loopback_control_plane(tmp_path) as cluster:
         cluster.apply(definition)
         manifest = json.dumps({**sharepod("finished"), "status": finished})
-        wait_for("the old type", lambda: cluster.kubectl("create", "-f-", input=manifest, check=False).returncode == 0)
+        wait_for(
+            "the old type",
+            lambda: cluster.kubectl("create", "-f-", input=manifest, check=False).returncode == 0,
+        )
         cluster.apply(sharepod("waiting"))
         before = cluster.get("sharepod", "finished")
         with deployed(cluster) as services:

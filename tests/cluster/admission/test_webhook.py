@@ -14,7 +14,10 @@ KUBESHARE = {"kubeshare/gpu_request": "0.3", "kubeshare/gpu_limit": "0.6", "kube
 DIALECTS = {
     "native": {"limits": {"gpuslice.io/milligpu": 300, "gpuslice.io/memory": "2Gi"}},
     "kubeshare": {"annotations": KUBESHARE},
-    "kubeshare2": {"labels": {"sharedgpu/gpu_request": "0.3", "sharedgpu/gpu_limit": "0.6"}, "schedulerName": "kubeshare-scheduler"},
+    "kubeshare2": {
+        "labels": {"sharedgpu/gpu_request": "0.3", "sharedgpu/gpu_limit": "0.6"},
+        "schedulerName": "kubeshare-scheduler",
+    },
     "gpushare": {"limits": {"aliyun.com/gpu-mem": 2}},
     "nvidia": {"limits": {"nvidia.com/gpu": 1}},
     "hami": {"limits": {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 2048, "nvidia.com/gpucores": 30}},
@@ -41,7 +44,9 @@ def test_applying_again_or_applying_an_export_changes_nothing(here):
     first = here.pods()
     assert {item["spec"]["schedulerName"] for item in first.values()} == {"gpuslice"}
     here.send("apply", *originals())
-    assert {name: item["spec"] for name, item in here.pods().items()} == {n: item["spec"] for n, item in first.items()}
+    assert {name: item["spec"] for name, item in here.pods().items()} == {
+        n: item["spec"] for n, item in first.items()
+    }
 
     exports = list(here.pods().values())
     here.send("apply", *exports)
@@ -53,10 +58,20 @@ def test_applying_again_or_applying_an_export_changes_nothing(here):
 
 @pytest.mark.parametrize("dialect", [name for name in DIALECTS if name != "pinned"])
 def test_a_quota_counts_every_dialect(here, dialect):
-    hard = {"requests.gpuslice.io/milligpu": 500, "requests.gpuslice.io/memory": "3Gi", "requests.nvidia.com/gpu": 1}
-    here.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "gpus"}, "spec": {"hard": hard}})
-    here.wait("the quota to be counted", lambda: here.get("resourcequota", "gpus").get("status", {}).get("used"))
-    here.wait("the first pod", lambda: here.create(pod("first", **DIALECTS[dialect]), check=False).returncode == 0)
+    hard = {
+        "requests.gpuslice.io/milligpu": 500,
+        "requests.gpuslice.io/memory": "3Gi",
+        "requests.nvidia.com/gpu": 1,
+    }
+    here.create(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "gpus"}, "spec": {"hard": hard}}
+    )
+    here.wait(
+        "the quota to be counted", lambda: here.get("resourcequota", "gpus").get("status", {}).get("used")
+    )
+    here.wait(
+        "the first pod", lambda: here.create(pod("first", **DIALECTS[dialect]), check=False).returncode == 0
+    )
     assert "exceeded quota" in here.create(pod("second", **DIALECTS[dialect]), check=False).stderr
 
 
@@ -65,17 +80,35 @@ def test_a_placement_cannot_be_forged_nor_a_share_raised(here):
     stored = here.get("pod", "tenant")
     assert "gpuslice.io/placement" not in stored["metadata"]["annotations"]
 
-    for edit in (f"gpuslice.io/placement={FORGED}", "gpuslice.io/request={}", "gpuslice.io/request-", "kubeshare/gpu_limit=1"):
-        assert "denied the request" in here.kubectl("annotate", "--overwrite", "pod/tenant", edit, check=False).stderr
-    assert "denied the request" in here.kubectl("label", "pod/tenant", "gpuslice.io/admitted-", check=False).stderr
+    for edit in (
+        f"gpuslice.io/placement={FORGED}",
+        "gpuslice.io/request={}",
+        "gpuslice.io/request-",
+        "kubeshare/gpu_limit=1",
+    ):
+        assert (
+            "denied the request"
+            in here.kubectl("annotate", "--overwrite", "pod/tenant", edit, check=False).stderr
+        )
+    assert (
+        "denied the request"
+        in here.kubectl("label", "pod/tenant", "gpuslice.io/admitted-", check=False).stderr
+    )
 
     path, kubectl = f"/api/v1/namespaces/{here.name}/pods/tenant", here.services.cluster.kubectl
     stored["metadata"]["annotations"]["gpuslice.io/placement"] = FORGED
     del stored["metadata"]["resourceVersion"]
-    through_status = kubectl("replace", f"--raw={path}/status", "-f-", "--validate=false", input=json.dumps(stored), check=False)
+    through_status = kubectl(
+        "replace", f"--raw={path}/status", "-f-", "--validate=false", input=json.dumps(stored), check=False
+    )
     assert "written by gpuslice alone" in through_status.stderr
-    binding = {"metadata": {"name": "tenant", "annotations": {"gpuslice.io/placement": FORGED}}, "target": {"name": "somewhere"}}
-    through_binding = kubectl("create", f"--raw={path}/binding", "-f-", input=json.dumps(binding), check=False)
+    binding = {
+        "metadata": {"name": "tenant", "annotations": {"gpuslice.io/placement": FORGED}},
+        "target": {"name": "somewhere"},
+    }
+    through_binding = kubectl(
+        "create", f"--raw={path}/binding", "-f-", input=json.dumps(binding), check=False
+    )
     assert "written by gpuslice alone" in through_binding.stderr
 
     here.kubectl("annotate", "pod/tenant", "note=harmless")
@@ -100,7 +133,9 @@ def test_with_the_webhook_down_only_gpu_pods_are_affected(here):
     services.manager.kill()
     try:
         here.create(pod("ordinary"))
-        services.cluster.kubectl("create", "-f-", "--dry-run=server", input=json.dumps(pod("own", "gpuslice-system")))
+        services.cluster.kubectl(
+            "create", "-f-", "--dry-run=server", input=json.dumps(pod("own", "gpuslice-system"))
+        )
         result = here.create(pod("tenant", annotations=KUBESHARE), check=False)
     finally:
         services.start_manager()
@@ -127,7 +162,10 @@ def test_admission_can_be_limited_to_namespaces_and_switched_off(here):
 
     def is_admitted(namespace):
         manifest = json.dumps(pod("trial", namespace, annotations=KUBESHARE))
-        return "gpuslice.io/request" in services.cluster.kubectl("create", "-f-", "--dry-run=server", "-ojson", input=manifest).stdout
+        return (
+            "gpuslice.io/request"
+            in services.cluster.kubectl("create", "-f-", "--dry-run=server", "-ojson", input=manifest).stdout
+        )
 
     try:
         services.variables["gpuslice_admission_namespaces"] = [here.name]

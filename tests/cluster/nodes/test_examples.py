@@ -27,7 +27,10 @@ def test_every_dialects_example_runs_under_the_example_quota(space):
     wait_for("the quota", lambda: "requests.nvidia.com/gpu: 0/1" in space.kubectl("get", "quota").stdout)
     space.apply(*(item for name in MIB_SEEN if "-" not in name for item in example(name)))
 
-    pods = {item["metadata"].get("labels", {}).get("app", name): item for name, item in space.await_running(8).items()}
+    pods = {
+        item["metadata"].get("labels", {}).get("app", name): item
+        for name, item in space.await_running(8).items()
+    }
     for name, item in pods.items():
         seen = space.run(item["metadata"]["name"], "gpuslice-load", "info").stdout
         assert f'"uuid": "{gpus_of(item)[0]}", "total_bytes": {MIB_SEEN[name] << 20},' in seen
@@ -37,5 +40,7 @@ def test_every_dialects_example_runs_under_the_example_quota(space):
     assert "ALIYUN_COM_GPU_MEM_CONTAINER=3\n" in space.run("gpushare", "env").stdout
     assert "gpuslice" not in space.run("nvidia", "cat", "/proc/self/maps").stdout
 
-    refused = space.apply(pod("over", limits={"gpuslice.io/milligpu": 1, "gpuslice.io/memory": 12 * GIB}), check=False)
+    refused = space.apply(
+        pod("over", limits={"gpuslice.io/milligpu": 1, "gpuslice.io/memory": 12 * GIB}), check=False
+    )
     assert "exceeded quota: gpus" in refused.stderr

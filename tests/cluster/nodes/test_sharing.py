@@ -33,7 +33,9 @@ def test_thirty_pods_started_at_once_each_get_their_own_limit(space):
 
 
 def test_a_sharepod_with_a_node_name_and_no_gpuid_runs_on_that_node(space):
-    space.apply(*(pod(node, kind="SharePod", annotations=KUBESHARE, nodeName=node) for node in space.lab.hosts))
+    space.apply(
+        *(pod(node, kind="SharePod", annotations=KUBESHARE, nodeName=node) for node in space.lab.hosts)
+    )
     pods = space.await_running(2)
     for name, host in space.lab.hosts.items():
         assert pods[name]["spec"]["nodeName"] == name
@@ -46,7 +48,9 @@ def test_a_busy_pod_outlives_a_restart_of_the_daemons(space):
     node = space.await_running(1)["busy"]["spec"]["nodeName"]
     space.log("busy")
 
-    space.lab.hosts[node].run("systemctl kill --signal=KILL gpuslice-arbiter; systemctl restart gpuslice-arbiter gpuslice-node")
+    space.lab.hosts[node].run(
+        "systemctl kill --signal=KILL gpuslice-arbiter; systemctl restart gpuslice-arbiter gpuslice-node"
+    )
 
     reports = len(space.log("busy").splitlines())
     wait_for("more work", lambda: len(space.log("busy").splitlines()) > reports + 5)
@@ -66,7 +70,9 @@ def test_the_services_run_where_no_node_has_a_control_plane_role(installed):
 
 @pytest.mark.parametrize("kind", ["Pod", "SharePod"])
 def test_a_request_above_its_limit_is_refused_by_name(space, kind):
-    result = space.apply(pod("greedy", kind=kind, annotations={**KUBESHARE, "kubeshare/gpu_request": "0.7"}), check=False)
+    result = space.apply(
+        pod("greedy", kind=kind, annotations={**KUBESHARE, "kubeshare/gpu_request": "0.7"}), check=False
+    )
     assert result.returncode != 0
     assert 'kubeshare/gpu_request is "0.7", which is above kubeshare/gpu_limit' in result.stderr
 
@@ -90,7 +96,11 @@ def test_each_container_gets_its_own_share_and_a_sidecar_none(space):
                 share("restartable", "700Mi", restartPolicy="Always"),
                 share("init", "3Gi", command=["gpuslice-load", "info"]),
             ],
-            containers=[container("plain", env=everything), share("one", "1Gi", env=own_preload), share("two", "2Gi")],
+            containers=[
+                container("plain", env=everything),
+                share("one", "1Gi", env=own_preload),
+                share("two", "2Gi"),
+            ],
         )
     )
     space.await_running(1)
@@ -116,12 +126,18 @@ def test_a_daemonset_gets_a_share_on_every_node_and_a_pair_of_gpus_is_distinct(s
     space.apply({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "each"}, "spec": spec})
     for name, running in space.await_running(2).items():
         cards = space.lab.hosts[running["spec"]["nodeName"]].gpus
-        assert {gpu["uuid"]: gpu["total_bytes"] for gpu in space.gpus_seen(name)} == {c.uuid: GIB for c in cards}
+        assert {gpu["uuid"]: gpu["total_bytes"] for gpu in space.gpus_seen(name)} == {
+            c.uuid: GIB for c in cards
+        }
 
 
 def test_nodes_have_their_true_gpu_count_and_nvidias_labels(installed):
     for node in installed.items("nodes"):
-        assert node["status"]["capacity"]["nvidia.com/gpu"] == node["status"]["capacity"]["aliyun.com/gpu-count"] == "2"
+        assert (
+            node["status"]["capacity"]["nvidia.com/gpu"]
+            == node["status"]["capacity"]["aliyun.com/gpu-count"]
+            == "2"
+        )
         labels = node["metadata"]["labels"]
         assert labels["nvidia.com/gpu.product"] == "Simulated-GPU"
         assert labels["nvidia.com/gpu.memory"] == "16384"
@@ -129,6 +145,8 @@ def test_nodes_have_their_true_gpu_count_and_nvidias_labels(installed):
 
 
 def test_a_sharepod_that_exits_with_0_gets_one_event_about_its_restarts(space):
-    space.apply(pod("brief", kind="SharePod", annotations=KUBESHARE, containers=[container(command=["true"])]))
+    space.apply(
+        pod("brief", kind="SharePod", annotations=KUBESHARE, containers=[container(command=["true"])])
+    )
     wait_for("the explanation", lambda: "RestartsAfterSuccess" in space.events(), explain=space.events)
     assert space.events().count("RestartsAfterSuccess") == 1

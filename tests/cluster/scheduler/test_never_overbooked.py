@@ -18,20 +18,26 @@ def revisions(path):
     live = {}
     for line in path.read_text().split("\n")[:-1]:
         event = json.loads(line)
-        live[event["object"]["metadata"]["uid"]] = [] if event["type"] == "DELETED" else gpus_of(event["object"])
+        live[event["object"]["metadata"]["uid"]] = (
+            [] if event["type"] == "DELETED" else gpus_of(event["object"])
+        )
         yield Counter(gpu for gpus in live.values() for gpu in gpus), len(live)
 
 
 def test_exactly_the_places_are_filled_and_nothing_leaks(here, tmp_path):
     services, chance, history = here.services, random.Random(1), tmp_path / "history"
     services.start_scheduler()
-    watch = services.cluster.kubectl_command("get", f"--raw=/api/v1/namespaces/{here.name}/pods?watch=true&timeoutSeconds=3000")
+    watch = services.cluster.kubectl_command(
+        "get", f"--raw=/api/v1/namespaces/{here.name}/pods?watch=true&timeoutSeconds=3000"
+    )
 
     def await_bound(count):
         return here.wait(f"{count} bound pods", lambda: len(homes := here.homes()) >= count and sorted(homes))
 
     def leader():
-        holder = services.cluster.get("lease", "gpuslice-scheduler", f"--namespace={NAMESPACE}")["spec"]["holderIdentity"]
+        holder = services.cluster.get("lease", "gpuslice-scheduler", f"--namespace={NAMESPACE}")["spec"][
+            "holderIdentity"
+        ]
         return services.schedulers[int(holder.partition("_")[0].removeprefix("scheduler-"))]
 
     with history.open("w") as output, subprocess.Popen(watch, stdout=output) as watcher:
@@ -54,7 +60,13 @@ def test_exactly_the_places_are_filled_and_nothing_leaks(here, tmp_path):
             here.end_all()
             here.create(*(share(f"whole-{number}", 1000) for number in range(25)))
             assert len(await_bound(25)) == 25
-            here.wait("the history", lambda: list(revisions(history))[-1] == (Counter(g for h in here.homes().values() for g in h), 525))
+            here.wait(
+                "the history",
+                lambda: (
+                    list(revisions(history))[-1]
+                    == (Counter(g for h in here.homes().values() for g in h), 525)
+                ),
+            )
         finally:
             watcher.kill()
     assert max(max(tenants.values(), default=0) for tenants, _ in revisions(history)) == 4

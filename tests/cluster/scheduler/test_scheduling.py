@@ -12,7 +12,9 @@ WHOLE = {"nvidia.com/gpu": 1}
 
 def group(name, size, milligpu=1000, count=None, **fields):
     tags = {"gpuslice.io/group": name, "gpuslice.io/group-size": str(size)}
-    return [share(f"{name}-{number}", milligpu, annotations=tags, **fields) for number in range(count or size)]
+    return [
+        share(f"{name}-{number}", milligpu, annotations=tags, **fields) for number in range(count or size)
+    ]
 
 
 def running(here, *names):
@@ -41,7 +43,10 @@ def test_the_locality_tags(here):
 
     here.create(gpu_node("one", [16] * 4))
     apart, apart_too, near, near_too, alone = here.place(
-        *(tagged(f"pod-{number}", tag) for number, tag in enumerate(["anti-affinity"] * 2 + ["affinity"] * 2 + ["exclusion"]))
+        *(
+            tagged(f"pod-{number}", tag)
+            for number, tag in enumerate(["anti-affinity"] * 2 + ["affinity"] * 2 + ["exclusion"])
+        )
     )
     assert near == near_too
     assert len({home[0] for home in (apart, apart_too, near, alone)}) == 4
@@ -50,16 +55,35 @@ def test_the_locality_tags(here):
 
 def test_taints_selectors_and_preferences_keep_working(here):
     shunned = gpu_node("shunned", taints=[{"key": "old", "effect": "PreferNoSchedule"}])
-    here.create(gpu_node("busy"), gpu_node("empty"), shunned, gpu_node("tainted", taints=[{"key": "no", "effect": "NoSchedule"}]))
+    here.create(
+        gpu_node("busy"),
+        gpu_node("empty"),
+        shunned,
+        gpu_node("tainted", taints=[{"key": "no", "effect": "NoSchedule"}]),
+    )
     on = {name: {"kubernetes.io/hostname": name} for name in ("busy", "shunned", "tainted")}
-    assert here.place(share("first", 100, nodeSelector=on["busy"]), share("second", 300, nodeSelector=on["shunned"])) == [
+    assert here.place(
+        share("first", 100, nodeSelector=on["busy"]), share("second", 300, nodeSelector=on["shunned"])
+    ) == [
         ["GPU-busy-0"],
         ["GPU-shunned-0"],
     ]
-    term = {"weight": 1, "preference": {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["empty"]}]}}
-    preferring = share("preferring", 100, affinity={"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}})
+    term = {
+        "weight": 1,
+        "preference": {
+            "matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["empty"]}]
+        },
+    }
+    preferring = share(
+        "preferring",
+        100,
+        affinity={"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}},
+    )
     tightest = {"gpuslice.io/policy": "bestfit"}
-    assert here.place(share("plain", 100, annotations=tightest), preferring) == [["GPU-busy-0"], ["GPU-empty-0"]]
+    assert here.place(share("plain", 100, annotations=tightest), preferring) == [
+        ["GPU-busy-0"],
+        ["GPU-empty-0"],
+    ]
     here.create(share("barred", 100, nodeSelector=on["tainted"]))
     here.await_refusal("barred", "taint")
 
@@ -68,7 +92,12 @@ def test_a_pod_goes_where_its_volume_is(here):
     here.create(gpu_node("one"), gpu_node("two"))
     term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["two"]}]}
     common = {"accessModes": ["ReadWriteOnce"], "storageClassName": here.name}
-    volume = {**common, "capacity": {"storage": "1Gi"}, "local": {"path": "/data"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+    volume = {
+        **common,
+        "capacity": {"storage": "1Gi"},
+        "local": {"path": "/data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    }
     claim = {**common, "resources": {"requests": {"storage": "1Gi"}}}
     late = {"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}
     here.create(
@@ -76,7 +105,9 @@ def test_a_pod_goes_where_its_volume_is(here):
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": here.name}, "spec": volume},
         {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim},
     )
-    assert here.place(share("reader", 100, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])) == [["GPU-two-0"]]
+    assert here.place(
+        share("reader", 100, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+    ) == [["GPU-two-0"]]
 
 
 def test_a_terminating_pod_counts_until_it_ends_and_then_the_next_starts(here):
@@ -100,10 +131,14 @@ def test_a_cordoned_gpu_takes_nothing_until_it_is_uncordoned(here):
 
 
 def test_a_pod_bound_by_another_scheduler_is_placed_afterwards(here):
-    here.create(gpu_node("one", [16]), *(share(name, 600, schedulerName="other") for name in ("first", "second")))
+    here.create(
+        gpu_node("one", [16]), *(share(name, 600, schedulerName="other") for name in ("first", "second"))
+    )
     for name in ("first", "second"):
         binding = json.dumps({"metadata": {"name": name}, "target": {"name": "one"}})
-        here.services.cluster.kubectl("create", f"--raw=/api/v1/namespaces/{here.name}/pods/{name}/binding", "-f-", input=binding)
+        here.services.cluster.kubectl(
+            "create", f"--raw=/api/v1/namespaces/{here.name}/pods/{name}/binding", "-f-", input=binding
+        )
         here.wait("the placement", lambda: here.homes()["first"] == ["GPU-one-0"])
     here.wait("the reason", lambda: "FailedPlacement" in here.events())
     here.end("first")
@@ -144,7 +179,13 @@ def test_two_groups_that_cannot_both_fit_take_turns(here):
 
 def test_a_group_needs_cpu_for_all_its_pods_together(here):
     def hungry():
-        return [{"name": "main", "image": "image", "resources": {"limits": {"gpuslice.io/milligpu": 100, "cpu": "3"}}}]
+        return [
+            {
+                "name": "main",
+                "image": "image",
+                "resources": {"limits": {"gpuslice.io/milligpu": 100, "cpu": "3"}},
+            }
+        ]
 
     here.create(gpu_node("one", cpu="4"), *group("job", 2, containers=hungry()))
     here.await_refusal("job-1", "finds no node with enough CPU and memory")
@@ -155,12 +196,24 @@ def test_a_group_needs_cpu_for_all_its_pods_together(here):
 
 def victim(name, milligpu, gpu, priority="low", **fields):
     pin = {"gpuslice.io/uuid": f"GPU-one-{gpu}"}
-    return share(name, milligpu, annotations=pin, priorityClassName=priority, terminationGracePeriodSeconds=3600, **fields)
+    return share(
+        name,
+        milligpu,
+        annotations=pin,
+        priorityClassName=priority,
+        terminationGracePeriodSeconds=3600,
+        **fields,
+    )
 
 
 def test_the_fewest_and_lowest_are_evicted_and_their_room_is_kept(here):
     here.create(gpu_node("one", [16] * 3))
-    here.place(*(victim(f"many-{n}", 300, 0) for n in range(3)), victim("large", 600, 1), victim("small", 200, 1), victim("dear", 900, 2, "middle"))
+    here.place(
+        *(victim(f"many-{n}", 300, 0) for n in range(3)),
+        victim("large", 600, 1),
+        victim("small", 200, 1),
+        victim("dear", 900, 2, "middle"),
+    )
     here.create(share("urgent", 700, priorityClassName="high"))
     assert here.wait("an eviction", lambda: evicted(here)) == {"large"}
     here.create(share("opportunist", 200, priorityClassName="low"))
@@ -179,14 +232,24 @@ def test_nobody_is_evicted_in_vain_or_against_a_budget(here):
     here.wait("the budget", lambda: here.get("pdb", "guarded")["status"].get("disruptionsAllowed") == 1)
     here.create(share("too-large", 900, priorityClassName="high"))
     here.await_refusal("too-large", "needs 900 milligpu")
-    here.create(share("modest", 500, priorityClassName="middle", annotations={"gpuslice.io/uuid": "GPU-one-1"}))
+    here.create(
+        share("modest", 500, priorityClassName="middle", annotations={"gpuslice.io/uuid": "GPU-one-1"})
+    )
     # The pod of higher priority has had its search by the time that the other has.
     assert here.wait("an eviction", lambda: evicted(here)) == {"bystander"}
 
 
 def test_kube_schedulers_own_preemption_is_allowed_only_where_the_gpu_will_fit(here):
     def with_cpu(milligpu):
-        return [{"name": "main", "image": "image", "resources": {"limits": {"cpu": "3", **({"gpuslice.io/milligpu": milligpu} if milligpu else {})}}}]
+        return [
+            {
+                "name": "main",
+                "image": "image",
+                "resources": {
+                    "limits": {"cpu": "3", **({"gpuslice.io/milligpu": milligpu} if milligpu else {})}
+                },
+            }
+        ]
 
     here.create(gpu_node("one", [16], cpu="4"))
     hog = pod("hog", containers=with_cpu(0), priorityClassName="low", terminationGracePeriodSeconds=3600)

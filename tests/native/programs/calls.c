@@ -1,5 +1,5 @@
-/* calls launch|allocate COUNT [LIVE_BLOCKS]: prints the calling thread's CPU nanoseconds for each call or pair.
- * The kernel takes no time, so what is left is the cost of getting to the driver. */
+/* calls launch|allocate COUNT [LIVE_BLOCKS]: prints the calling thread's CPU nanoseconds for each call or
+ * pair. The kernel takes no time, so what is left is the cost of getting to the driver. */
 #include <cuda.h>
 #include <stdio.h>
 #include <time.h>

@@ -1,4 +1,5 @@
-/* A program that never uses a GPU. Prints "plain" if dlsym works and its umask and signals are as it got them. */
+/* A program that never uses a GPU. Prints "plain" if dlsym works and its umask and signals are as it got
+ * them. */
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>

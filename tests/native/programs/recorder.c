@@ -12,8 +12,10 @@ int cuGetProcAddress(const char *name, void **function, int version, uint64_t fl
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {
     printf("[\"%s\", %d, %d]\n", name, version, (int)flags);
-    int result = ((__typeof__(&cuGetProcAddress_v2))recorded("cuGetProcAddress_v2"))(name, function, version, flags, status);
-    if (strcmp(name, "cuGetProcAddress") == 0) *function = version < 12000 ? (void *)cuGetProcAddress : (void *)cuGetProcAddress_v2;
+    int result = ((__typeof__(&cuGetProcAddress_v2))recorded("cuGetProcAddress_v2"))(name, function, version,
+                                                                                     flags, status);
+    if (strcmp(name, "cuGetProcAddress") == 0)
+        *function = version < 12000 ? (void *)cuGetProcAddress : (void *)cuGetProcAddress_v2;
     return result;
 }
 

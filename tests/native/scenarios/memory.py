@@ -8,7 +8,17 @@ import threading
 import pynvml
 
 from tests.native.scenarios.client import (
-    GIB, GLOBAL, MIB, OUT_OF_MEMORY, call, cu, error_of, free_bytes, new_stream, start, until,
+    GIB,
+    GLOBAL,
+    MIB,
+    OUT_OF_MEMORY,
+    call,
+    cu,
+    error_of,
+    free_bytes,
+    new_stream,
+    start,
+    until,
 )
 
 LIMIT = 2 * GIB
@@ -40,7 +50,13 @@ def array(size):
 
 def _volume(size):
     shape = cu.CUDA_ARRAY3D_DESCRIPTOR()
-    shape.Width, shape.Height, shape.Depth, shape.Format, shape.NumChannels = 1024, 1024, size // (4 * MIB), FLOAT, 1
+    shape.Width, shape.Height, shape.Depth, shape.Format, shape.NumChannels = (
+        1024,
+        1024,
+        size // (4 * MIB),
+        FLOAT,
+        1,
+    )
     return shape
 
 
@@ -115,7 +131,18 @@ def captured(size):
 
 
 ALLOCATORS = [
-    plain, managed, pitched, array, volume, mipmap, stream_ordered, own_pool, default_pool, virtual, graph_node, captured,
+    plain,
+    managed,
+    pitched,
+    array,
+    volume,
+    mipmap,
+    stream_ordered,
+    own_pool,
+    default_pool,
+    virtual,
+    graph_node,
+    captured,
 ]
 
 
@@ -139,7 +166,10 @@ def queries_agree_and_all_that_is_free_can_be_had():
     card = pynvml.nvmlDeviceGetHandleByUUID(os.environ["CUDA_VISIBLE_DEVICES"])
 
     def answers():
-        old, new = pynvml.nvmlDeviceGetMemoryInfo(card), pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2)
+        old, new = (
+            pynvml.nvmlDeviceGetMemoryInfo(card),
+            pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2),
+        )
         assert old.used + old.free == new.used + new.free + new.reserved == LIMIT
         return {(old.free, old.total), (new.free, new.total), tuple(call(cu.cuMemGetInfo))}
 
@@ -152,7 +182,12 @@ def queries_agree_and_all_that_is_free_can_be_had():
 def a_pools_spare_memory_is_charged_and_given_up_when_needed():
     start()
     pool = call(cu.cuDeviceGetDefaultMemPool, 0)
-    call(cu.cuMemPoolSetAttribute, pool, cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cu.cuuint64_t(2**63))
+    call(
+        cu.cuMemPoolSetAttribute,
+        pool,
+        cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+        cu.cuuint64_t(2**63),
+    )
     stream_ordered(GIB)()
     assert free_bytes() < GIB
     stream_ordered(GIB)()

@@ -13,7 +13,9 @@ Error = cu.CUresult
 
 def _extended(spin):
     config = cu.CUlaunchConfig()
-    config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimX = config.blockDimY = config.blockDimZ = 1
+    config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimX = config.blockDimY = (
+        config.blockDimZ
+    ) = 1
     return lambda: call(cu.cuLaunchKernelEx, config, spin, ARGUMENTS, 0)
 
 
@@ -29,7 +31,9 @@ def _fill(_):
 
 FORMS = {
     "extended": _extended,
-    "cooperative": lambda spin: lambda: call(cu.cuLaunchCooperativeKernel, spin, 1, 1, 1, 1, 1, 1, 0, 0, ARGUMENTS),
+    "cooperative": lambda spin: (
+        lambda: call(cu.cuLaunchCooperativeKernel, spin, 1, 1, 1, 1, 1, 1, 0, 0, ARGUMENTS)
+    ),
     "copy": _copy,
     "fill": _fill,
     "per_thread": lambda spin: lambda: launch(spin, 2000),
@@ -78,7 +82,9 @@ def capture_rules_are_enforced():
 
     def from_another_thread():
         errors = []
-        thread = threading.Thread(target=lambda: (cu.cuCtxSetCurrent(context), errors.append(cu.cuMemAlloc(MIB)[0])))
+        thread = threading.Thread(
+            target=lambda: (cu.cuCtxSetCurrent(context), errors.append(cu.cuMemAlloc(MIB)[0]))
+        )
         thread.start(), thread.join()
         return errors
 
@@ -89,7 +95,10 @@ def capture_rules_are_enforced():
         (lambda: cu.cuStreamQuery(stream), unsupported),
         (from_another_thread, unsupported),
         (lambda: [error_of(launch, spin, 1, 0)], Error.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT),
-        (lambda: (cu.cuEventRecord(event, stream), cu.cuEventQuery(event))[1], Error.CUDA_ERROR_CAPTURED_EVENT),
+        (
+            lambda: (cu.cuEventRecord(event, stream), cu.cuEventQuery(event))[1],
+            Error.CUDA_ERROR_CAPTURED_EVENT,
+        ),
     ]
     for offend, error in offences:
         call(cu.cuStreamBeginCapture, stream, GLOBAL)

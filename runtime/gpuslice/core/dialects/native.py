@@ -109,11 +109,14 @@ def checked_share(
         )
     if 0 < memory // gpus < SMALLEST_MEMORY:
         raise Refusal(
-            f"{wording.memory} is a total, and leaves {format_memory(memory // gpus)} on each of {gpus} GPUs, "
+            f"{wording.memory} is a total, "
+            f"and leaves {format_memory(memory // gpus)} on each of {gpus} GPUs, "
             f"too small for a CUDA context; write {format_memory(SMALLEST_MEMORY * gpus)} or more"
         )
     if milligpu // gpus == 0 and memory == 0:
-        raise Refusal(f"with no {wording.time}, the memory has no default; add {wording.memory_key}, such as 4Gi")
+        raise Refusal(
+            f"with no {wording.time}, the memory has no default; add {wording.memory_key}, such as 4Gi"
+        )
     return Share(containers, gpus, milligpu // gpus, limit, memory // gpus or None)
 
 
