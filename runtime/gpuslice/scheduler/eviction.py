@@ -71,18 +71,24 @@ class Preemptor:
             return
 
     async def review(self, manifest: Json, proposals: dict[str, Json]) -> Json:
-                """kube-scheduler's own victims, when it lacks CPU or whole GPUs. It may take those only where
-                the GPU will then fit too and no budget is broken.""" books, pod, approved = self._books,
-                gpu_pod(manifest), {} for node, proposal in proposals.items(): if pod is None or pod.request
-                is None or node not in books.ledger.nodes: approved[node] = proposal continue theirs =
-                {victim["UID"] for victim in proposal["Pods"] or ()} if proposal.get("NumPDBViolations") or
-                group_of(pod): continue evictable, leaving = self._evictable(pod, nominations=False),
-                {pod.uid, *theirs, *self._leaving()} if fit_node(node, books.ledger.states_without(node,
-                leaving), pod.request): approved[node] = proposal elif clearing := clearing_on(books.ledger,
-                pod.request, node, evictable, leaving): victims = (*theirs, *clearing.victims) if not await
-                self._any_protected([books.placed[uid] for uid in victims if uid in books.placed]):
-                approved[node] = {**proposal, "Pods": [{"UID": uid} for uid in victims]} return
-                {"NodeNameToMetaVictims": approved}
+                """kube-scheduler chooses victims of its own when CPU or whole GPUs are short. It may take them only
+        where the GPU will then fit too, and no budget is broken."""
+        books, pod, approved = self._books, gpu_pod(manifest), {}
+        for node, proposal in proposals.items():
+            if pod is None or pod.request is None or node not in books.ledger.nodes:
+                approved[node] = proposal
+                continue
+            theirs = {victim["UID"] for victim in proposal["Pods"] or ()}
+            if proposal.get("NumPDBViolations") or group_of(pod):
+                continue
+            evictable, leaving = self._evictable(pod, nominations=False), {pod.uid, *theirs, *self._leaving()}
+            if fit_node(node, books.ledger.states_without(node, leaving), pod.request):
+                approved[node] = proposal
+            elif clearing := clearing_on(books.ledger, pod.request, node, evictable, leaving):
+                victims = (*theirs, *clearing.victims)
+                if not await self._any_protected([books.placed[uid] for uid in victims if uid in books.placed]):
+                    approved[node] = {**proposal, "Pods": [{"UID": uid} for uid in victims]}
+        return {"NodeNameToMetaVictims": approved}
 
     def _search(self, waiting: Waiting) -> Clearing | None:
         books, pod = self._books, waiting.pod
