@@ -71,7 +71,7 @@ class Preemptor:
             return
 
     async def review(self, manifest: Json, proposals: dict[str, Json]) -> Json:
-                """kube-scheduler chooses victims of its own when CPU or whole GPUs are short. It may take them only
+        """kube-scheduler chooses victims of its own when CPU or whole GPUs are short. It may take them only
         where the GPU will then fit too, and no budget is broken."""
         books, pod, approved = self._books, gpu_pod(manifest), {}
         for node, proposal in proposals.items():
@@ -86,7 +86,9 @@ class Preemptor:
                 approved[node] = proposal
             elif clearing := clearing_on(books.ledger, pod.request, node, evictable, leaving):
                 victims = (*theirs, *clearing.victims)
-                if not await self._any_protected([books.placed[uid] for uid in victims if uid in books.placed]):
+                if not await self._any_protected(
+                    [books.placed[uid] for uid in victims if uid in books.placed]
+                ):
                     approved[node] = {**proposal, "Pods": [{"UID": uid} for uid in victims]}
         return {"NodeNameToMetaVictims": approved}
 
