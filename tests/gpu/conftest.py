@@ -1,4 +1,4 @@
-"""Checks for a real card: `python -m pytest tests/gpu`. GPUSLICE_TEST_GPU=simulated tries the tests themselves."""
+"""Checks for a real card. GPUSLICE_TEST_GPU=simulated tries the tests themselves."""
 
 import os
 
