@@ -28,7 +28,7 @@ lint: .venv/installed
 	$(BIN)/clang-format --dry-run --Werror $$(find native tests -name '*.[ch]' -o -name '*.cu')
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/ansible-lint -q </dev/null
+	ANSIBLE_INVENTORY=inventory.example $(BIN)/ansible-lint -q --nocolor </dev/null
 
 bench: .venv/installed
 	for name in $(basename $(notdir $(wildcard benchmarks/[a-z]*.py))); do \

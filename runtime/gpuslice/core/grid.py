@@ -3,6 +3,7 @@
 The grid only ranks. Whether a pod fits is always settled from the ledger.
 """
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,7 +22,7 @@ _PER_GPU: dict[str, type] = {
     "card": np.intp,
     "gpu_key": np.int64,
     "usable": bool,
-    "first": bool,
+    "twin": np.intp,
 }
 _PER_NODE: dict[str, type] = {
     "millicpu": np.float32,
@@ -37,13 +38,13 @@ _PER_NODE: dict[str, type] = {
 
 
 class Grid:
-    # For each GPU. Equal keys mean equal states, and `first` marks the first GPU in its state on its node.
+    # For each GPU. Equal keys mean equal states, and `twin` is the first column of the row in that state.
     milligpu: Array
     memory: Array
     card: Array
     gpu_key: Array
     usable: Array
-    first: Array
+    twin: Array
     # For each node. An irregular one has a GPU that is out of service, used from outside, or closed to pods
     # without a tag.
     millicpu: Array
@@ -70,7 +71,8 @@ class Grid:
 
     def rows_of(self, nodes: Iterable[str]) -> Array:
         """Leaves out nodes that gpuslice does not serve."""
-        return np.array([row for row in map(self._rows.get, nodes) if row is not None], np.intp)
+        rows = np.fromiter(map(self._rows.get, nodes, itertools.repeat(-1)), np.intp)
+        return rows[rows >= 0]
 
     def follow(self, ledger: Ledger) -> None:
         for node in sorted(ledger.changed):
@@ -114,7 +116,7 @@ class Grid:
         keys = [hash(gpu) for gpu in gpus]
         self.card[row], self.milligpu[row], self.memory[row] = zip(*gpus, strict=True)
         self.gpu_key[row], self.usable[row] = keys, [card > 0 for card, _, _ in gpus]
-        self.first[row] = [keys.index(key) == column for column, key in enumerate(keys)]
+        self.twin[row] = [keys.index(key) for key in keys]
         self.millicpu[row], self.host_memory[row] = free
         self.all_millicpu[row], self.all_host_memory[row] = whole
         self.free_gpus[row] = (

@@ -117,7 +117,9 @@ def _options(
 def _node_costs(request: Request, costs: Array) -> Array:
     gpus = hardest_first(request)[0][1].gpus
     return np.asarray(
-        costs.min(axis=1) if gpus == 1 or not len(costs) else np.sort(costs, axis=1)[:, gpus - 1]
+        np.ascontiguousarray(costs.T).min(axis=0)
+        if gpus == 1 or not len(costs)
+        else np.sort(costs, axis=1)[:, gpus - 1]
     )
 
 
@@ -130,26 +132,22 @@ def _priced(cluster: Cluster, request: Request, host: Host, rows: Array) -> tupl
     # Nodes in equal states cost the same, and most of a cluster is empty or full.
     _, sample, inverse = np.unique(grid.node_key[rows], return_index=True, return_inverse=True)
     distinct, memory = rows[sample], _memory_by_card(grid, share, wants)
-    if share is None:
-        fits = np.ones((len(distinct), 1), bool)
-    else:
-        fits = (grid.milligpu[distinct] >= share.milligpu) & (
-            grid.memory[distinct] >= memory[grid.card[distinct]]
-        )
-    roomy = fits.sum(axis=1) >= (share.gpus if share else 1)
-    places, columns = np.nonzero(fits & roomy[:, None] & grid.first[distinct, : fits.shape[1]])
+    fits = np.ones((len(distinct), 1), bool)
+    if share:
+        time, room, card = (array.take(distinct, axis=0) for array in (grid.milligpu, grid.memory, grid.card))
+        fits = (time >= share.milligpu) & (room >= memory.take(card))
+    width = fits.shape[1]
+    roomy = fits.view(np.uint8) @ np.ones(width, np.uint8) >= (share.gpus if share else 1)
+    distinct, fits = distinct[roomy], fits[roomy]
+    twins = grid.twin.take(distinct, axis=0)[:, :width]
+    places, columns = np.divmod(np.flatnonzero(fits & (twins == np.arange(width))), width)
     costs = np.full(fits.shape, np.inf, np.float32)
     if len(places):
-        costs[places, columns] = _cost(
-            cluster, wants.policy or cluster.policy, share, host, distinct[places], columns, memory
-        )
-    places, columns = np.nonzero(fits & roomy[:, None] & ~grid.first[distinct, : fits.shape[1]])
-    keys = grid.gpu_key[distinct[places]]
-    costs[places, columns] = costs[
-        places, (keys == keys[np.arange(len(places)), columns, None]).argmax(axis=1)
-    ]
+        policy = wants.policy or cluster.policy
+        costs[places, columns] = _cost(cluster, policy, share, host, distinct[places], columns, memory)
+    costs = costs.take(twins + width * np.arange(len(distinct))[:, None])
     kept = roomy[inverse]
-    return rows[kept], costs[inverse[kept]]
+    return rows[kept], costs.take((roomy.cumsum() - 1)[inverse[kept]], axis=0)
 
 
 def _memory_by_card(grid: Grid, share: Share | None, wants: Constraints) -> Array:

@@ -35,7 +35,7 @@ class Prospects:
         """In GPUs, for a pod that takes this much from `gpus` cards like the one at each row and column."""
         self._refresh()
         grid = self._grid
-        copies, losses = self._copies[rows], self._values[rows]
+        copies, losses = self._copies.take(rows, axis=0), self._values[rows]
         if gpus:
             _, sample, inverse = np.unique(
                 grid.gpu_key[rows, columns], return_index=True, return_inverse=True
@@ -43,7 +43,7 @@ class Prospects:
             at = rows[sample], columns[sample]
             before = card, time, room = grid.card[at], grid.milligpu[at], grid.memory[at]
             after = card, time - milligpu, room - memory[card]
-            copies -= (gpus * (self._copies_on(*before) - self._copies_on(*after)))[inverse]
+            copies -= (gpus * (self._copies_on(*before) - self._copies_on(*after))).take(inverse, axis=0)
             losses += (gpus * (self._waste_on(*after) - self._waste_on(*before)))[inverse]
         millicpu, host_memory = (
             grid.millicpu[rows] - host.millicpu,
