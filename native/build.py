@@ -36,7 +36,7 @@ class Build:
         if stamp.exists() and stamp.read_text() == fingerprint:
             return
         cuda = headers.include_directory("nvidia-cuda-runtime", "cuda.h")
-        abis = headers.read_abis((cuda / "cudaTypedefs.h").read_text())
+        abis = headers.read_abis((cuda / "cudaTypedefs.h").read_text()) + headers.interop_abis(cuda)
         with tempfile.TemporaryDirectory(dir=self.out, prefix=".") as directory:
             scratch = Path(directory)
             _write(scratch, {"driver_api.h": headers.api_header(abis)})

@@ -66,6 +66,13 @@ def read_abis(typedefs: str) -> list[Abi]:
     return abis
 
 
+def interop_abis(include: Path) -> list[Abi]:
+    """Those of OpenGL and VDPAU that make a context, in types that need neither's headers."""
+    text = "".join((include / f"cuda{name}Typedefs.h").read_text() for name in ("GL", "VDPAU"))
+    text = re.sub(r"\bVdpGetProcAddress\b", "void", re.sub(r"\bVdpDevice\b", "uint32_t", text))
+    return [abi for abi in read_abis(text) if abi.base.endswith("CtxCreate")]
+
+
 def api_header(abis: list[Abi]) -> str:
     """cuda.h with every ABI declared under its exported name, and no name standing for another."""
     lines = [
@@ -78,6 +85,7 @@ def api_header(abis: list[Abi]) -> str:
         "#include <nvml.h>",
         *(f"#undef {abi.export}" for abi in abis),
         *(f"CUresult {abi.export}({abi.signature});" for abi in abis),
+        *(f"typedef CUresult (*{abi.pointer_type})({abi.signature});" for abi in abis),
         "#pragma GCC visibility pop",
     ]
     return "\n".join(lines) + "\n"

@@ -8,7 +8,9 @@
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; /* over making and ending contexts */
 static struct account {
     CUcontext primary;
-    int contexts;
+    int contexts, primary_users;
+    bool was_reset; /* and not retained since; the handle may come back to life unseen, so it is still watched
+                     */
     int64_t overhead;
     uint64_t changes_seen;
 } accounts[MAX_GPUS];
@@ -98,6 +100,21 @@ CUresult on_cuCtxCreate_v4(PFN_cuCtxCreate_v12050 real, CUcontext *context, CUct
     CREATE(real(context, how, flags, device));
 }
 
+#define CREATE_FOR_GL(export, type)                                                        \
+    CUresult on_##export(type real, CUcontext *context, unsigned flags, CUdevice device) { \
+        CREATE(real(context, flags, device));                                              \
+    }
+#define CREATE_FOR_VDPAU(export, type)                                                                   \
+    CUresult on_##export(type real, CUcontext *context, unsigned flags, CUdevice device, uint32_t video, \
+                         void *lookup) {                                                                 \
+        CREATE(real(context, flags, device, video, lookup));                                             \
+    }
+
+CREATE_FOR_GL(cuGLCtxCreate, PFN_cuGLCtxCreate_v2000)
+CREATE_FOR_GL(cuGLCtxCreate_v2, PFN_cuGLCtxCreate_v3020)
+CREATE_FOR_VDPAU(cuVDPAUCtxCreate, PFN_cuVDPAUCtxCreate_v3010)
+CREATE_FOR_VDPAU(cuVDPAUCtxCreate_v2, PFN_cuVDPAUCtxCreate_v3020)
+
 CUresult on_cuCtxDestroy_v2(PFN_cuCtxDestroy_v4000 real, CUcontext context) {
     HOLD(&lock);
     struct gpu *gpu = gpu_watching(context);
@@ -113,22 +130,47 @@ CUresult on_cuCtxDestroy(PFN_cuCtxDestroy_v2000 real, CUcontext context) {
     return on_cuCtxDestroy_v2(real, context);
 }
 
-CUresult on_cuDevicePrimaryCtxRetain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *context,
-                                     CUdevice device) {
+/* The context that it is given must be current, and stops being so if this destroys it. */
+CUresult on_cuCtxDetach(PFN_cuCtxDetach_v2000 real, CUcontext context) {
     HOLD(&lock);
-    struct gpu *gpu = gpu_of_device(device);
-    if (gpu && accounts[gpu->index].primary) return real(context, device);
-    CUresult result = before_creation(device, &gpu);
-    if (result == CUDA_SUCCESS) result = after_creation(real(context, device), gpu, context);
-    if (result == CUDA_SUCCESS) accounts[gpu->index].primary = *context;
+    struct gpu *gpu = gpu_watching(context);
+    if (!gpu) return real(context);
+    CUcontext current = context;
+    pause_watching(gpu);
+    CUresult result = real(context);
+    if (result == CUDA_SUCCESS) DRIVER(cuCtxGetCurrent, &current);
+    if (current != context) after_destruction(gpu, context);
+    resume_watching(gpu);
     return result;
 }
 
-static CUresult end_primary(CUresult (*real)(CUdevice), CUdevice device) {
+CUresult on_cuDevicePrimaryCtxRetain(PFN_cuDevicePrimaryCtxRetain_v7000 real, CUcontext *context,
+                                     CUdevice device) {
+    HOLD(&lock);
+    struct gpu *gpu;
+    CUresult result = require_gpu(device, &gpu);
+    if (result != CUDA_SUCCESS) return result;
+    struct account *account = &accounts[gpu->index];
+    bool is_new = !account->primary || account->was_reset;
+    if (is_new && (result = before_creation(device, &gpu)) != CUDA_SUCCESS) return result;
+    result = real(context, device);
+    if (is_new) after_creation(result, gpu, context);
+    if (result != CUDA_SUCCESS) return result;
+    account->contexts -= account->was_reset;
+    account->was_reset = false;
+    account->primary = *context;
+    account->primary_users++;
+    return result;
+}
+
+static CUresult end_primary(CUresult (*real)(CUdevice), CUdevice device, bool releases) {
     HOLD(&lock);
     struct gpu *gpu = gpu_of_device(device);
     struct account *account = gpu ? &accounts[gpu->index] : NULL;
     if (!gpu || !account->primary) return real(device);
+    account->primary_users -= releases && account->primary_users > 0;
+    /* A pause waits for the device, which a release that destroys nothing must not. */
+    if (releases && account->primary_users > 0) return real(device);
     unsigned flags;
     int active = 1;
     pause_watching(gpu);
@@ -136,19 +178,24 @@ static CUresult end_primary(CUresult (*real)(CUdevice), CUdevice device) {
     DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &active);
     if (!active) {
         after_destruction(gpu, account->primary);
-        account->primary = NULL;
+        account->was_reset = account->primary_users > 0;
+        account->contexts += account->was_reset;
+        if (account->was_reset)
+            watch_context(gpu, account->primary);
+        else
+            account->primary = NULL;
     }
     resume_watching(gpu);
     return result;
 }
 
-#define END_PRIMARY(export, type) \
-    CUresult on_##export(type real, CUdevice device) { return end_primary(real, device); }
+#define END_PRIMARY(export, type, releases) \
+    CUresult on_##export(type real, CUdevice device) { return end_primary(real, device, releases); }
 
-END_PRIMARY(cuDevicePrimaryCtxRelease, PFN_cuDevicePrimaryCtxRelease_v7000)
-END_PRIMARY(cuDevicePrimaryCtxRelease_v2, PFN_cuDevicePrimaryCtxRelease_v11000)
-END_PRIMARY(cuDevicePrimaryCtxReset, PFN_cuDevicePrimaryCtxReset_v7000)
-END_PRIMARY(cuDevicePrimaryCtxReset_v2, PFN_cuDevicePrimaryCtxReset_v11000)
+END_PRIMARY(cuDevicePrimaryCtxRelease, PFN_cuDevicePrimaryCtxRelease_v7000, true)
+END_PRIMARY(cuDevicePrimaryCtxRelease_v2, PFN_cuDevicePrimaryCtxRelease_v11000, true)
+END_PRIMARY(cuDevicePrimaryCtxReset, PFN_cuDevicePrimaryCtxReset_v7000, false)
+END_PRIMARY(cuDevicePrimaryCtxReset_v2, PFN_cuDevicePrimaryCtxReset_v11000, false)
 
 /* A green context retains the primary one inside the driver, where we would not see it. */
 CUresult on_cuGreenCtxCreate(PFN_cuGreenCtxCreate_v12040 real, CUgreenCtx *green, CUdevResourceDesc resources,

@@ -99,7 +99,7 @@ static void heartbeat(struct courier *courier, int64_t now) {
     if (connecting) gate->socket = connect_to_arbiter();
     if (gate->socket < 0 || (courier->asked_at && now - courier->asked_at > ARBITER_PATIENCE))
         set_away(courier, true);
-    if (connecting || courier->away || (state_of(gate) && gate->mode != ALONE)) {
+    if (connecting || courier->away || state_of(gate)) {
         send_report(gate, state_of(gate) | PING);
         if (!courier->asked_at) courier->asked_at = now;
     }

@@ -6,7 +6,7 @@
 
 #define UNLIMITED (INT64_C(1) << 60)
 #define RELIEF_EVERY SECOND
-enum { FIRST_WINDOW = 1 };
+enum { FIRST_WINDOW = 1, CONCURRENT_TICKETS = 1024 };
 
 struct gate gates[MAX_GPUS];
 __thread int own_lane; /* 0 before the thread's first launch, -1 if none was left */
@@ -62,8 +62,6 @@ void gate_set_mode(struct gate *gate, enum mode mode) {
     gate_refill(gate);
 }
 
-static bool take_ticket(struct gate *gate) { return atomic_fetch_sub(&gate->tickets, 1) > 0; }
-
 /* A kernel may be waiting for a launch that we hold back. Letting ever more through ends that deadlock. */
 static void relieve(struct gate *gate, int64_t now) {
     issue(gate, gate->relief_tickets);
@@ -71,16 +69,21 @@ static void relieve(struct gate *gate, int64_t now) {
     gate->relief_at = now + RELIEF_EVERY;
 }
 
-static bool wait_for_ticket(struct gate *gate) {
+static bool wait_for_ticket(struct gate *gate, CUstream stream) {
     if (!gate->started) return false; /* no context, so the driver will refuse the launch */
     HOLD(&gate->lock);
     int cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     gate->waiters++;
-    while (!take_ticket(gate) && !exiting) {
+    while (!gate_pass(gate, stream) && !exiting) {
         int64_t now = monotonic_ns();
         if (gate->relief_at && now >= gate->relief_at) {
             relieve(gate, now);
+            continue;
+        }
+        /* A long kernel on one stream must not hold up the others, when there is no one to do it for. */
+        if (gate->mode == ALONE && (gate->switched_streams || gate->switched_earlier)) {
+            issue(gate, CONCURRENT_TICKETS);
             continue;
         }
         courier_report(gate, false);
@@ -100,7 +103,8 @@ struct gpu *gate_enter_slowly(CUstream stream, bool per_thread) {
     if (is_capturing(stream || !per_thread ? stream : CU_STREAM_PER_THREAD))
         return NULL; /* nothing will run */
     struct gpu *gpu = gpu_count == 1 ? gpus : gpu_of_stream(stream);
-    return gpu && (take_ticket(&gates[gpu->index]) || wait_for_ticket(&gates[gpu->index])) ? gpu : NULL;
+    struct gate *gate = gpu ? &gates[gpu->index] : NULL;
+    return gate && (gate_pass(gate, stream) || wait_for_ticket(gate, stream)) ? gpu : NULL;
 }
 
 CUresult on_cuLaunchCooperativeKernelMultiDevice(PFN_cuLaunchCooperativeKernelMultiDevice_v9000 real,
@@ -137,6 +141,7 @@ bool gate_start(struct gpu *gpu) {
         pthread_cond_init(&gate->changed, &monotonic);
         gate->window = FIRST_WINDOW;
         gate->socket = -1;
+        gate->last_stream = NO_STREAM_YET;
         atexit(stop_using_driver);
     }
     if (threads[gpu->index] == 0) threads[gpu->index] += start_thread(watcher_run, gpu);

@@ -8,10 +8,13 @@
 
 enum mode { CLOSED, OPEN, ALONE }; /* ALONE: no ceiling and no rival, so a long queue harms no one */
 
+#define NO_STREAM_YET ((CUstream) - 1)
 enum { LANES = 32 }; /* the first is for all threads that have no other */
 
 struct gate {
     _Atomic int64_t tickets;
+    _Atomic(CUstream) last_stream;
+    _Atomic bool switched_streams; /* during this batch */
     /* Launches that the driver has accepted. A thread with a lane of its own needs no atomic addition. */
     struct {
         _Atomic uint64_t count;
@@ -20,9 +23,9 @@ struct gate {
     pthread_mutex_t lock; /* over the rest */
     pthread_cond_t changed;
     enum mode mode;
-    bool started, starved;
+    bool started, starved, switched_earlier;
     int waiters, socket, reported;
-    int64_t issued, window;
+    int64_t issued, window, launch_time;
     uint64_t entered_before_issue;
     uint64_t horizon;  /* tickets reach one window past this launch */
     uint64_t finished; /* launches that the device has completed */
@@ -36,9 +39,18 @@ extern _Atomic int captures_under_way;
 
 struct gpu *gate_enter_slowly(CUstream stream, bool per_thread);
 
+static inline bool gate_pass(struct gate *gate, CUstream stream) {
+    if (stream != atomic_load_explicit(&gate->last_stream, memory_order_relaxed)) {
+        CUstream last = atomic_load_explicit(&gate->last_stream, memory_order_relaxed);
+        atomic_store_explicit(&gate->last_stream, stream, memory_order_relaxed);
+        if (last != NO_STREAM_YET) atomic_store_explicit(&gate->switched_streams, true, memory_order_relaxed);
+    }
+    return atomic_fetch_sub(&gate->tickets, 1) > 0;
+}
+
 /* Gives what gate_leave needs. A per-thread form's stream 0 is the thread's own. */
 static inline struct gpu *gate_enter(CUstream stream, bool per_thread) {
-    if (gpu_count == 1 && !captures_under_way && atomic_fetch_sub(&gates[0].tickets, 1) > 0) return gpus;
+    if (gpu_count == 1 && !captures_under_way && gate_pass(gates, stream)) return gpus;
     return gate_enter_slowly(stream, per_thread);
 }
 

@@ -27,6 +27,7 @@ bool can_mark_without_waiting(void) {
 void watch_context(struct gpu *gpu, CUcontext context) {
     struct watch *watch = &watches[gpu->index];
     int place = 0;
+    if (gpu_watching(context)) return;
     while (place < watch->count && watch->contexts[place]) place++;
     if (place == MAX_CONTEXTS)
         return complain("only %d contexts on a GPU are given its time fairly", MAX_CONTEXTS);

@@ -1,5 +1,6 @@
 /* Allocations that belong to a context: linear memory and arrays. */
 #include "memory.h"
+#include "gate.h"
 
 #define BEYOND_ANY_CARD (INT64_C(1) << 50)
 
@@ -30,6 +31,7 @@ bool memory_reserve(struct gpu *gpu, int64_t bytes) {
 }
 
 void memory_refund(const struct block *block) {
+    if (block->kind == CAPTURE) captures_under_way--;
     if (block->kind == POOL_POINTER) return pool_refund(block);
     if (block->kind == MANAGED_POINTER) managed[block->gpu] -= block->bytes;
     ledger_adjust(&gpus[block->gpu], -block->bytes);

@@ -3,7 +3,17 @@
 #pragma once
 #include "ledger.h"
 
-enum kind { POINTER = 1, MANAGED_POINTER, POOL_POINTER, ARRAY, HANDLE, MAPPING, EXECUTABLE, GREEN_CONTEXT };
+enum kind {
+    POINTER = 1,
+    MANAGED_POINTER,
+    POOL_POINTER,
+    ARRAY,
+    HANDLE,
+    MAPPING,
+    EXECUTABLE,
+    GREEN_CONTEXT,
+    CAPTURE
+};
 
 /* Something that the driver made, under the handle or address that the program knows it by. */
 struct block {

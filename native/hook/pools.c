@@ -76,13 +76,13 @@ static bool make_room(struct pool *pool, int64_t bytes) {
 
 static CUresult finish(struct pool *pool, CUresult result, CUdeviceptr *address, int64_t bytes,
                        CUstream stream) {
-    int64_t expected = pool->charged;
+    int64_t expected = pool->charged, tolerated = pool->gpu->memory + GROWTH_STEP;
     settle(pool);
     if (result != CUDA_SUCCESS) return result;
     /* The spare memory may have been in pieces, or still in use on another stream. */
-    if (pool->charged > expected + GROWTH_STEP && ledger_total(pool->gpu) > pool->gpu->memory) {
+    if (pool->charged > expected && ledger_total(pool->gpu) > tolerated) {
         ledger_reap();
-        if (ledger_total(pool->gpu) > pool->gpu->memory) {
+        if (ledger_total(pool->gpu) > tolerated) {
             DRIVER(cuMemFreeAsync, *address, stream);
             pools_settle(pool->gpu, true);
             return CUDA_ERROR_OUT_OF_MEMORY;

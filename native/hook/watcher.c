@@ -5,18 +5,26 @@
 
 #define SHARED_BATCH (3 * MILLISECOND)
 #define LONE_BATCH (100 * MILLISECOND)
-#define IDLE_GRACE \
-    (400 * MICROSECOND) /* longer than a program takes between a synchronisation and its next launch */
+/* Longer than a program takes between a synchronisation and its next launch. */
+#define IDLE_GRACE (400 * MICROSECOND)
 #define SHARED_REST (200 * MICROSECOND)
 #define LONE_REST (40 * MILLISECOND)
 #define RELIEF_AFTER (2 * SECOND)
-enum { GROWTH = 4, SMALLEST_LONE_WINDOW = 2, LARGEST_WINDOW = 1 << 24, FIRST_RELIEF = 8 };
+#define LATEST_RELIEF (30 * SECOND)
+#define LONG_LAUNCH \
+    (50 * MILLISECOND) /* what a batch is allowed for each launch, however quick the last were */
+#define LONGEST_LAUNCH (500 * MILLISECOND) /* expected; a longer one may have been waiting for relief */
+enum { QUICK_GROWTH_BELOW = 16, SMALLEST_LONE_WINDOW = 2, LARGEST_WINDOW = 1 << 24, FIRST_RELIEF = 8 };
 
 static void resize_window(struct gate *gate, int64_t launches, int64_t took) {
     bool alone = gate->mode == ALONE;
     int64_t fitting = launches * (alone ? LONE_BATCH : SHARED_BATCH) / most(took, 1);
-    int64_t window = least(fitting, gate->starved ? gate->window * GROWTH : gate->window);
+    /* A few tiny kernels at a program's start must not earn it a long queue for the large ones that follow.
+     */
+    int64_t grown = gate->window * (gate->window < QUICK_GROWTH_BELOW ? 4 : 2);
+    int64_t window = least(fitting, gate->starved ? grown : gate->window);
     gate->window = least(most(window, alone ? SMALLEST_LONE_WINDOW : 1), LARGEST_WINDOW);
+    gate->launch_time = least(took / launches, LONGEST_LAUNCH);
 }
 
 static void follow_batch(struct gpu *gpu, struct gate *gate) {
@@ -26,22 +34,27 @@ static void follow_batch(struct gpu *gpu, struct gate *gate) {
     gate->horizon = gate_entered(gate);
     bool was_starved = gate->starved;
     gate->starved = false;
-    gate->relief_at = began + RELIEF_AFTER;
+    gate->switched_earlier = atomic_exchange(&gate->switched_streams, false);
+    int64_t launches = least(returned - gate->finished, LARGEST_WINDOW),
+            expected = launches * gate->launch_time;
+    gate->relief_at =
+        began + most(most(RELIEF_AFTER, 2 * expected), least(launches * LONG_LAUNCH, LATEST_RELIEF));
     gate->relief_tickets = FIRST_RELIEF;
     gate_refill(gate);
 
     pthread_mutex_unlock(&gate->lock);
     bool observed = returned == gate->finished || await_device(gpu);
     pthread_mutex_lock(&gate->lock);
-    /* Unobserved, a batch is taken to last as long as it was sized to. */
-    while (!observed && monotonic_ns() < began + SHARED_BATCH) gate_wait(gate, began + SHARED_BATCH);
+    /* Unobserved, its launches are taken to last as long as the last ones did. */
+    int64_t guess = began + most(least(expected, RELIEF_AFTER), MILLISECOND);
+    while (!observed && monotonic_ns() < guess) gate_wait(gate, guess);
 
     gate->relief_at = 0;
     gate->idle_since = monotonic_ns();
     bool waiting = gate->starved;
     gate->starved |= was_starved;
     if (observed && returned > gate->finished && (mode == ALONE) == (gate->mode == ALONE))
-        resize_window(gate, least(returned - gate->finished, LARGEST_WINDOW), gate->idle_since - began);
+        resize_window(gate, launches, gate->idle_since - began);
     gate->starved = waiting;
     gate->finished = returned;
 

@@ -12,7 +12,7 @@ from tests.native.scenarios import lookups
 PROGRAMS = REPOSITORY / "tests/native/programs"
 TABLE = hook.read_table((REPOSITORY / "native/hook/entry_points.txt").read_text())
 INCLUDE = headers.include_directory("nvidia-cuda-runtime", "cuda.h")
-ABIS = headers.read_abis((INCLUDE / "cudaTypedefs.h").read_text())
+ABIS = headers.read_abis((INCLUDE / "cudaTypedefs.h").read_text()) + headers.interop_abis(INCLUDE)
 WRAPPED = {abi.export for abi in ABIS if TABLE[abi.base].kind != "harmless"}
 OLDER_RUNTIMES = ["nvidia-cuda-runtime-cu11==11.8.89", "nvidia-cuda-runtime-cu12==12.9.79"]
 
@@ -71,7 +71,9 @@ def test_an_unclassified_entry_point_stops_the_build():
 def test_export_names_are_those_that_the_header_declares():
     modes = ("-DNONE", "-D__CUDA_API_VERSION_INTERNAL", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM")
     text = "".join(run(["gcc", "-E", "-P", mode, "-x", "c", INCLUDE / "cuda.h"]).stdout for mode in modes)
-    assert {abi.export for abi in ABIS} == set(re.findall(r"(?<!inline )CUresult\s+(cu\w+)\s*\(", text))
+    assert {abi.export for abi in ABIS if abi not in headers.interop_abis(INCLUDE)} == set(
+        re.findall(r"(?<!inline )CUresult\s+(cu\w+)\s*\(", text)
+    )
 
 
 @pytest.mark.parametrize("getter", ["cuGetProcAddress", "cuGetProcAddress_v2"])

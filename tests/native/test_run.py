@@ -110,3 +110,10 @@ def test_a_wrong_flag_is_named_with_its_fix(state, flags, message):
     assert result.returncode == 2
     assert message in result.stderr
     assert len(result.stderr.splitlines()) == 1
+
+
+def test_it_removes_nothing_that_it_did_not_make(state):
+    precious = state / "shares/holiday"
+    precious.mkdir(parents=True)
+    assert run("--memory=1Gi", "true").returncode == 0
+    assert precious.exists()

@@ -60,6 +60,17 @@ def test_every_form_of_work_is_gated(served, form):
     await_shares(served, [tenant], [0.3], seconds=1)
 
 
+@pytest.mark.parametrize("prelude", ["tiny kernels", "an abandoned capture", "a reset"])
+def test_a_ceiling_holds_after(served, prelude):
+    await_shares(
+        served, [started(served, scenario(work.submit_after, prelude), served.share(limit=500))], [0.5]
+    )
+
+
+def test_a_release_that_destroys_nothing_does_not_wait_for_the_device(served):
+    served.run(scenario(work.a_passing_release_does_not_wait_for_the_device), served.share(limit=500))
+
+
 def test_requests_are_met_whatever_the_kernels_and_the_processes(checked_machine):
     checked_machine.start_arbiter()
     small, large = checked_machine.share(200), checked_machine.share(800)
@@ -112,7 +123,7 @@ def test_a_kernel_that_waits_for_another_rank_leaves_neighbours_their_turns(serv
 def test_throttled_ranks_that_wait_for_each_other_both_finish(served, limit):
     served.spin(served.share(500))
     ranks = [
-        started(served, scenario(work.rank, 40), served.share(100, limit, gpus=(gpu,))) for gpu in (0, 1)
+        started(served, scenario(work.rank, 15), served.share(100, limit, gpus=(gpu,))) for gpu in (0, 1)
     ]
     assert [rank.wait() for rank in ranks] == [0, 0]
 

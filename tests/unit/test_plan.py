@@ -141,3 +141,23 @@ def test_inflation_is_seeded_and_pack_beats_the_other_policies(plan, tmp_path):
     assert plan(nodes, pods, "--inflate=1.3", "--seed=1", f"--plot={tmp_path / 'plot.png'}") == runs["pack"]
     assert plan(nodes, pods, "--inflate=1.3", "--seed=2") != runs["pack"]
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_workloads_count_their_pods_once_wherever_the_count_is(plan):
+    template = {"spec": share("", 10)["spec"]}
+    owned = share("web-5d9-abc", 10)
+    owned["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "web-5d9"}]
+    web = {
+        "kind": "Deployment",
+        "metadata": {"name": "web", "namespace": "default"},
+        "spec": {"template": template},
+    }
+    roles = {"Master": {"template": template}, "Worker": {"replicas": 8, "template": template}}
+    job = {"kind": "PyTorchJob", "metadata": {"name": "job"}, "spec": {"pytorchReplicaSpecs": roles}}
+    assert plan(NODES, json.dumps([web, owned, job]))[0]["placed"] == 10
+
+
+def test_a_groups_largest_pods_are_placed_first(plan):
+    tags = {"gpuslice.io/group": "g", "gpuslice.io/group-size": "4"}
+    group = [share(f"g{n}", size, annotations=tags) for n, size in enumerate([400, 400, 600, 600])]
+    assert plan(json.dumps(gpu_node("one")), json.dumps(group), "--policy=bestfit")[0]["placed"] == 4

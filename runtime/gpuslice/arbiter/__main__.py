@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import resource
 import sys
 from pathlib import Path
 
@@ -42,6 +43,8 @@ if __name__ == "__main__":
     parser.add_argument("--lock-descriptor", type=int, help="the root's lock, if the caller has taken it")
     arguments = parser.parse_args()
     configure_logging()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     arguments.root.mkdir(parents=True, exist_ok=True)
     if arguments.lock_descriptor is None and not runs.try_lock(arguments.root / runs.ARBITER_LOCK):
         sys.exit(f"gpuslice: an arbiter already serves {arguments.root}")

@@ -61,14 +61,14 @@ class Card:
         timeshare, now = self._timeshare, self._loop.time()
         timeshare.advance(now)
         for process in self.processes:
-            if process.mode is not Mode.ALONE and now - process.heard > _SILENCE_SECONDS:
+            if now - process.heard > _SILENCE_SECONDS:
                 process.wants = process.busy = False
         self._count()
         look_again = timeshare.decide()
         for process in self.processes:
             holds = process.wants and self._tenants[process.share] is timeshare.holder
             self._order(process, (Mode.ALONE if timeshare.alone else Mode.OPEN) if holds else Mode.CLOSED)
-            if (process.wants or process.busy) and process.mode is not Mode.ALONE:
+            if process.wants or process.busy:
                 look_again = min(look_again, process.heard + _SILENCE_SECONDS)
         self._count()
         if self._timer:
@@ -78,8 +78,6 @@ class Card:
 
     def _order(self, process: Process, mode: Mode) -> None:
         if mode is not process.mode:
-            if process.mode is Mode.ALONE:  # it has had no reason to speak
-                process.heard = self._timeshare.now
             process.mode = mode
             process.busy |= mode is not Mode.CLOSED
             process.send(protocol.order(mode))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import resource
 import socket
 import struct
 from collections.abc import Callable
@@ -20,6 +21,7 @@ MESSAGES_PER_SECOND = 5000  # a hook sends a few for each turn, and ten heartbea
 _HEARTBEATS_PER_SECOND = 10
 _BUDGET_SECONDS = 0.05
 _CONNECTION_COST = 10
+_SPARE_DESCRIPTORS = 64
 
 
 class Door:
@@ -50,8 +52,10 @@ class Door:
             link, _ = self._listener.accept()
         except OSError:
             return
-        if len(self._links) >= MOST_CONNECTIONS:
-            self._complain(f"it has more than {MOST_CONNECTIONS} connections")
+        # Descriptors are numbered from the lowest free one, and the arbiter needs some for itself.
+        scarce = link.fileno() > resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
+        if scarce or len(self._links) >= MOST_CONNECTIONS:
+            self._complain(f"it has {len(self._links)} connections, and there is no room for more")
             link.close()
             return
         link.setblocking(False)

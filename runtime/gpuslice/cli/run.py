@@ -1,8 +1,8 @@
 """gpuslice run: book a share, see that an arbiter serves it, and become the command."""
 
+import contextlib
 import ctypes
 import os
-import secrets
 import signal
 import stat
 import subprocess
@@ -62,11 +62,18 @@ def _state_directory(simulate: bool) -> Path:
     return _subdirectory(root / "simulated") if simulate else root
 
 
+def _share_out(path: Path) -> Path:
+    """Give it its parent's permissions, so that users who share a state directory can serve one another."""
+    path.chmod(stat.S_IMODE(path.parent.stat().st_mode) & ~stat.S_ISVTX)
+    return path
+
+
 def _subdirectory(path: Path) -> Path:
-    """With its parent's permissions, so that users who share a state directory can serve one another."""
-    path.mkdir(exist_ok=True)
-    if path.stat().st_uid == os.getuid():
-        path.chmod(stat.S_IMODE(path.parent.stat().st_mode) & ~stat.S_ISVTX)
+    with contextlib.suppress(FileExistsError):
+        path.mkdir()
+        _share_out(path)
+    if path.is_symlink():
+        raise Refusal(f"{path} is a link, which gpuslice did not make; remove it, or set GPUSLICE_STATE_DIR")
     return path
 
 
@@ -96,7 +103,7 @@ def _book(root: Path, share: Share, gpus: list[Gpu]) -> tuple[Path, ShareLimits]
     admission = runs.lock(root / runs.ADMISSION_LOCK)
     try:
         limits = ShareLimits(f"pid {os.getpid()}", fit_beside(share, gpus, _running_shares(root)))
-        directory = _subdirectory(shares.create_share(root, f"run-{secrets.token_hex(6)}", limits))
+        directory = _share_out(shares.create_share(root, runs.new_name(), limits))
         runs.keep_alive(directory)
     finally:
         admission.release()
@@ -131,7 +138,8 @@ def _start_arbiter(root: Path, lock: runs.Lock, log: Path) -> None:
     arbiter = [sys.executable, "-I", "-m", "gpuslice.arbiter", "--root", str(root)]
     arbiter += ["--exit-when-idle", str(_ARBITER_IDLE_SECONDS), "--lock-descriptor", str(lock.descriptor)]
     foreign = ("LD_PRELOAD", "GPUSLICE_SHARE_DIR", "NOTIFY_SOCKET")
-    with log.open("wb") as output:
+    log.unlink(missing_ok=True)
+    with log.open("xb") as output:
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", *arbiter],
             stdin=subprocess.DEVNULL,

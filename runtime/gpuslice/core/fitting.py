@@ -28,6 +28,12 @@ def hardest_first(request: Request) -> list[tuple[int, Share]]:
     return sorted(enumerate(request.shares), key=ease)
 
 
+def largest_first(request: Request) -> tuple[int, int]:
+    """The order in which a group's pods are placed."""
+    share = hardest_first(request)[0][1]
+    return -share.gpus * share.milligpu, -(share.memory_bytes or 0)
+
+
 def fit_node(
     node: str, states: Sequence[GpuState], request: Request, costs: Sequence[float] | None = None
 ) -> Option | None:

@@ -10,6 +10,7 @@ import msgspec
 
 from gpuslice.core.errors import Refusal
 from gpuslice.core.explanation import explain
+from gpuslice.core.fitting import largest_first
 from gpuslice.core.grid import Array
 from gpuslice.core.ledger import Booking, Placement, held_on
 from gpuslice.core.placement import Cluster, place, with_host_room
@@ -90,7 +91,7 @@ class Planner:
                 gathering.setdefault(pod.group, []).append(pod)
                 if started[pod.group] + len(gathering[pod.group]) < pod.request.constraints.group_size:
                     continue
-                members = gathering.pop(pod.group)
+                members = sorted(gathering.pop(pod.group), key=lambda member: largest_first(member.request))
             outcomes = self._place_together(members)
             started[pod.group] += sum(bool(outcome.node) for outcome in outcomes)
             yield from outcomes

@@ -14,6 +14,7 @@ from gpuslice.core.quantity import MOST_GPUS, parse_count, parse_quantity
 from gpuslice.core.share import Constraints, Request, peak, whole_gpus
 
 NO_GPU = Request(())
+UNBOUNDED = Host(10**9, 1 << 56)
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -72,7 +73,7 @@ def any_pod(manifest: Json) -> GpuPod:
         request,
         placement,
         fault,
-        host_requests(spec),
+        _stored_host_requests(spec),
         spec.get("priority", 0),
         spec.get("preemptionPolicy") != "Never",
         "deletionTimestamp" in metadata,
@@ -85,9 +86,16 @@ def host_figures(resources: Mapping[str, object]) -> Host:
 
 @functools.lru_cache(maxsize=4096)
 def _host_figures(cpu: str, memory: str) -> Host:
-    return Host(
-        math.ceil(parse_quantity("cpu", cpu) * 1000), math.ceil(parse_quantity("memory", memory, "4Gi"))
-    )
+    figures = parse_quantity("cpu", cpu) * 1000, parse_quantity("memory", memory, "4Gi")
+    return Host(*(min(math.ceil(figure), most) for figure, most in zip(figures, UNBOUNDED, strict=True)))
+
+
+def _stored_host_requests(spec: Json) -> Host:
+    """The API server takes figures such as 1e1002, and one pod must not stop the scheduler."""
+    try:
+        return host_requests(spec)
+    except Refusal:
+        return UNBOUNDED
 
 
 def host_requests(spec: Json) -> Host:

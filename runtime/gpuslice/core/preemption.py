@@ -21,6 +21,10 @@ class Clearing(NamedTuple):
     harm: tuple[float, int, int]  # the highest priority among them, their number, and their priorities' sum
 
 
+def harm_of(priorities: Sequence[int]) -> tuple[float, int, int]:
+    return max(priorities, default=float("-inf")), len(priorities), sum(priorities)
+
+
 def cheapest_clearing(
     ledger: Ledger,
     request: Request,
@@ -31,6 +35,8 @@ def cheapest_clearing(
     """`evictable` gives the priority of each pod that may be a victim. Those `leaving` cost nothing."""
     found = []
     for node in nodes:
+        if not any(uid in evictable or uid in leaving for uid in ledger.bookings_on(node)):
+            continue
         if clearing := clearing_on(ledger, request, node, evictable, leaving):
             found.append(clearing)
             if not clearing.victims or len(found) == _MOST_NODES_COMPARED:
@@ -49,7 +55,7 @@ def clearing_on(
         option = fit_node(node, ledger.states_without(node, {*gone, *uids}), request)
         return option.placement if option else None
 
-    if not (suspects or gone) or placement_without(suspects) is None:
+    if placement_without(suspects) is None:
         return None
 
     def size(uid: str) -> tuple[int, int]:
@@ -72,8 +78,7 @@ def clearing_on(
         return needed
 
     def harm(victims: Sequence[str]) -> tuple[float, int, int]:
-        priorities = [evictable[uid] for uid in victims]
-        return max(priorities, default=float("-inf")), len(victims), sum(priorities)
+        return harm_of([evictable[uid] for uid in victims])
 
     # Sparing pods across the whole node may settle on a crowded GPU, so the least crowded are also tried
     # alone.

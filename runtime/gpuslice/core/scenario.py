@@ -12,7 +12,7 @@ from gpuslice.core.inventory import Gpu, Inventory
 from gpuslice.core.ledger import Host, Placement
 from gpuslice.core.manifest import Json
 from gpuslice.core.nodes import GpuNode, gpu_node
-from gpuslice.core.pods import NO_GPU, any_pod, host_figures, host_requests
+from gpuslice.core.pods import NO_GPU, UNBOUNDED, any_pod, host_figures, host_requests
 from gpuslice.core.quantity import FULL, GIB, MIB, MOST_GPUS, parse_count
 from gpuslice.core.share import Constraints, Request, Share
 from gpuslice.core.tables import MOST_ROWS, Row, read_table
@@ -22,7 +22,6 @@ _NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 _POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _LARGEST_FIGURE = 10**9
 _UNKNOWN_CARD_MIB = 16384
-_UNBOUNDED = Host(10**9, 1 << 60)
 _RULES = ("nodeSelector", "affinity", "tolerations")
 
 
@@ -68,16 +67,41 @@ def read_pods(data: bytes) -> list[PlanPod]:
         return [_pod_from_row(row) for row in table]
     pods: list[PlanPod] = []
     items = _objects(data, _POD_COLUMNS)
-    # A listing of everything has a Deployment, its ReplicaSet and their pods; only the pods count.
-    owners = {
-        owner.get("uid") for item in items for owner in _metadata(item).get("ownerReferences") or ()
-    } - {None}
-    for item in (item for item in items if _metadata(item).get("uid") not in owners):
+    for item in _without_owners(items):
         try:
             pods += _pods_from(item, MOST_ROWS - len(pods))
         except Refusal as refusal:
             raise Refusal(f"{item['kind']} {quoted(_metadata(item).get('name', ''))}: {refusal}") from refusal
     return pods
+
+
+def _without_owners(items: list[Json]) -> list[Json]:
+    """A listing may have a Deployment, its ReplicaSet and their pods; only the last of them count."""
+    owners = {
+        (_metadata(item).get("namespace"), owner.get("kind"), owner.get("name"))
+        for item in items
+        for owner in _metadata(item).get("ownerReferences") or ()
+    }
+    # The ReplicaSet need not be listed. Its name is its Deployment's and a hash.
+    owners |= {
+        (space, "Deployment", name.rpartition("-")[0]) for space, kind, name in owners if kind == "ReplicaSet"
+    }
+    return [
+        i for i in items if (_metadata(i).get("namespace"), i["kind"], _metadata(i).get("name")) not in owners
+    ]
+
+
+def _copies(value: object, spec: Json, nearest: object = 1) -> object:
+    """The count that stands nearest above the pod spec, wherever the kind keeps it."""
+    if value is spec:
+        return nearest
+    if isinstance(value, dict):
+        nearest = next(
+            (value[key] for key in ("replicas", "parallelism") if value.get(key) is not None), nearest
+        )
+        value = list(value.values())
+    found = (_copies(inner, spec, nearest) for inner in value) if isinstance(value, list) else ()
+    return next((count for count in found if count is not None), None)
 
 
 def _table(data: bytes, columns: tuple[str, ...]) -> list[Row] | None:
@@ -150,7 +174,7 @@ def _node_from(item: Json) -> PlanNode:
         raise Refusal("a Node has no metadata.name; give it one")
     status, labels = item.get("status") or {}, _metadata(item).get("labels") or {}
     room = status.get("allocatable") or status.get("capacity") or {}
-    host = Host(*(given or endless for given, endless in zip(host_figures(room), _UNBOUNDED, strict=True)))
+    host = Host(*(given or endless for given, endless in zip(host_figures(room), UNBOUNDED, strict=True)))
     served = gpu_node(item)
     if served and served.fault:
         raise Refusal(f"node {quoted(name)}: {served.fault}")
@@ -181,9 +205,10 @@ def _pods_from(item: Json, most: int) -> Iterator[PlanPod]:
     name = f"{namespace}/{name}" if namespace else name
     if item["kind"] == "Pod" and (item.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
         return
-    own = item["spec"] if isinstance(item.get("spec"), dict) else {}
-    copies = parse_count("its number of pods", own.get("replicas", own.get("parallelism", 1)), 0, most)
-    for template in pod_templates(item):
+    templates = pod_templates(item)
+    for part, template in enumerate(templates):
+        copies = parse_count("its number of pods", _copies(item, template["spec"]), 0, most)
+        stem, most = name if len(templates) == 1 else f"{name}-{part}", most - copies
         admitted = admit(template, Settings())
         request, spec = admitted.request, admitted.manifest["spec"]
         runs_on = template["spec"].get("nodeName", "") if not request.shares or metadata.get("uid") else ""
@@ -196,7 +221,7 @@ def _pods_from(item: Json, most: int) -> Iterator[PlanPod]:
         rules = {key: spec[key] for key in _RULES if spec.get(key)}
         for number in range(copies):
             yield PlanPod(
-                name if copies == 1 else f"{name}-{number}",
+                stem if copies == 1 else f"{stem}-{number}",
                 request,
                 host_requests(spec),
                 rules,

@@ -54,6 +54,7 @@ class Books:
         self.cluster = Cluster(policy)
         self.ledger = self.cluster.ledger
         self.holds: dict[str, Hold] = {}
+        self.bound: dict[str, GpuPod] = {}  # with or without GPUs
         self.placed: dict[str, GpuPod] = {}
         self.unbound: dict[str, GpuPod] = {}
         self.unplaced: dict[str, GpuPod] = {}  # bound by someone else
@@ -62,6 +63,7 @@ class Books:
         self.placed_members: Counter[tuple[str, str]] = Counter()  # by namespace and group
         self.shunned: set[str] = set()
         self.room_appeared = False
+        self.groups_wait = False  # we check their CPU and memory, so any pod's end may be their room
 
     def observe_node(self, old: GpuNode | None, new: GpuNode | None) -> None:
         if old is not None:
@@ -89,7 +91,9 @@ class Books:
             self.unbound[pod.uid] = new
             return
         self.waiting.pop(pod.uid, None)
+        self.bound[pod.uid] = pod
         if new is None:
+            del self.bound[pod.uid]
             self.release(pod.uid)
         elif booking := new.booking:
             self.holds.pop(pod.uid, None)
@@ -114,6 +118,22 @@ class Books:
         booking = self.ledger.booking(uid) if uid in self.holds else None
         return booking.placement if booking else None
 
+    def is_being_vacated(self, uid: str) -> bool:
+        """Whether pods are ending on the node where room is held for this one."""
+        placement = self.held_placement(uid)
+        neighbours = self.ledger.bookings_on(placement.node) if placement else {}
+        return any(self.bound[other].terminating for other in neighbours if other in self.bound)
+
+    def passes_through(self, pod: GpuPod, node: str) -> bool:
+        """Nodes without gpuslice serve whole GPUs through a plugin of their own."""
+        if pod.request is None or not pod.request.shares:
+            return pod.request is not None
+        if node in self.ledger.nodes or group_of(pod):
+            return False
+        wants = pod.request.constraints
+        choosy = wants.alias or wants.models or wants.excluded_models or wants.uuids or wants.excluded_uuids
+        return not choosy and all(share.whole for share in pod.request.shares)
+
     def hold(self, pod: GpuPod, placement: Placement, stage: Stage, now: float) -> None:
         self.holds[pod.uid] = Hold(pod, stage, now)
         self.ledger.book(pod.uid, pod.booking_at(placement))
@@ -126,10 +146,11 @@ class Books:
     def release(self, uid: str) -> None:
         self.holds.pop(uid, None)
         booking = self.ledger.release(uid)
-        self.room_appeared |= booking is not None and bool(booking.placement.grants)
+        self.room_appeared |= booking is not None and (self.groups_wait or bool(booking.placement.grants))
 
     def refuse(self, pod: GpuPod, rows: Array, now: float) -> None:
         """A pod that our watch has yet to show is noted too; upkeep drops it if it never appears."""
+        self.groups_wait |= group_of(pod) is not None
         since = self.waiting[pod.uid].since if pod.uid in self.waiting else now
         self.waiting[pod.uid] = Waiting(pod, rows.astype("int32"), since)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from gpuslice.core.fitting import fit_node
 from gpuslice.core.manifest import Json
 from gpuslice.core.placement import alias_rows
 from gpuslice.core.pods import NO_GPU, GpuPod, gpu_pod
-from gpuslice.core.preemption import Clearing, cheapest_clearing, clearing_on, protected_by_budgets
+from gpuslice.core.preemption import Clearing, cheapest_clearing, clearing_on, harm_of, protected_by_budgets
 from gpuslice.kube import events
 from gpuslice.kube.api import Api, ApiError, pod_path
 from gpuslice.scheduler.books import Books, Stage, Waiting, group_of
@@ -17,6 +18,7 @@ from gpuslice.scheduler.books import Books, Stage, Waiting, group_of
 log = logging.getLogger(__name__)
 
 _PROTECTED_SECONDS = 10  # how long a budget's refusal is believed
+_DOOMED_SECONDS = 10
 _MOST_SEARCHES = 8
 
 
@@ -24,13 +26,12 @@ class Preemptor:
     def __init__(self, api: Api, books: Books) -> None:
         self._api, self._books = api, books
         self._protected: dict[str, float] = {}
-        self._evicted: set[str] = set()  # until our watch shows them going
+        self._doomed: dict[str, float] = {}  # victims count as leaving for a while before our watch shows it
 
-    def could_preempt(self, pod: GpuPod) -> bool:
-        books = self._books
-        kept_for = (hold.pod.priority for hold in books.holds.values() if hold.stage is Stage.NOMINATED)
-        lowest = min([*books.priorities, *kept_for], default=pod.priority)
-        return pod.may_preempt and lowest < pod.priority and not group_of(pod)
+    def lowest_priority(self) -> float:
+        """Of the pods that hold GPUs, or have them kept."""
+        kept_for = (hold.pod.priority for hold in self._books.holds.values() if hold.stage is Stage.NOMINATED)
+        return min([*self._books.priorities, *kept_for], default=math.inf)
 
     def is_clearing_for(self, uid: str) -> bool:
         """Whether the room that is kept for the pod will be free once those that are leaving have gone."""
@@ -71,38 +72,68 @@ class Preemptor:
             return
 
     async def review(self, manifest: Json, proposals: dict[str, Json]) -> Json:
-        """kube-scheduler chooses victims of its own when CPU or whole GPUs are short. It may take them only
-        where the GPU will then fit too, and no budget is broken."""
-        books, pod, approved = self._books, gpu_pod(manifest), {}
-        for node, proposal in proposals.items():
-            if pod is None or pod.request is None or node not in books.ledger.nodes:
-                approved[node] = proposal
-                continue
-            theirs = {victim["UID"] for victim in proposal["Pods"] or ()}
-            if proposal.get("NumPDBViolations") or group_of(pod):
-                continue
-            evictable, leaving = self._evictable(pod, nominations=False), {pod.uid, *theirs, *self._leaving()}
-            if fit_node(node, books.ledger.states_without(node, leaving), pod.request):
-                approved[node] = proposal
-            elif clearing := clearing_on(books.ledger, pod.request, node, evictable, leaving):
-                victims = (*theirs, *clearing.victims)
-                if not await self._any_protected(
-                    [books.placed[uid] for uid in victims if uid in books.placed]
-                ):
-                    approved[node] = {**proposal, "Pods": [{"UID": uid} for uid in victims]}
-        return {"NodeNameToMetaVictims": approved}
+        """kube-scheduler chooses victims of its own when CPU or whole GPUs are short. It may take them on one
+        node, where the GPU will then fit too and no budget is broken, and the room is kept as for our own."""
+        books, pod = self._books, gpu_pod(manifest)
+        if pod is None:
+            return {"NodeNameToMetaVictims": proposals}
+        lawful = {
+            node: proposal for node, proposal in proposals.items() if not proposal.get("NumPDBViolations")
+        }
+        kept = books.held_placement(pod.uid)
+        under_way = kept and any(map(self._is_leaving, books.ledger.bookings_on(kept.node)))
+        if pod.request is None or group_of(pod) or books.settled(pod.uid) or under_way:
+            return {"NodeNameToMetaVictims": {}}
+        for clearing in self._clearings_with(pod, lawful)[:_MOST_SEARCHES]:
+            victims = [books.bound[uid] for uid in clearing.victims if uid in books.bound]
+            if not await self._any_protected(victims) and not books.settled(pod.uid):
+                books.hold(pod, clearing.placement, Stage.NOMINATED, time.monotonic())
+                self._doomed.update(dict.fromkeys(clearing.victims, time.monotonic() + _DOOMED_SECONDS))
+                chosen = {"Pods": [{"UID": uid} for uid in clearing.victims]}
+                return {"NodeNameToMetaVictims": {clearing.placement.node: chosen}}
+        return {"NodeNameToMetaVictims": {n: p for n, p in lawful.items() if books.passes_through(pod, n)}}
+
+    def _clearings_with(self, pod: GpuPod, proposals: dict[str, Json]) -> list[Clearing]:
+        """kube-scheduler's victims on each node, with any more that the GPU needs; least harmful first."""
+        books, request, found = self._books, pod.request or NO_GPU, []
+        evictable, leaving = self._evictable(pod, nominations=False), {pod.uid, *self._leaving()}
+        for row in alias_rows(books.cluster, request.constraints, books.cluster.rows(proposals)):
+            node = books.cluster.grid.names[row]
+            theirs = [victim["UID"] for victim in proposals[node]["Pods"] or ()]
+            if ours := clearing_on(books.ledger, request, node, evictable, {*leaving, *theirs}):
+                victims = (*theirs, *ours.victims)
+                harm = harm_of([books.bound[uid].priority for uid in victims if uid in books.bound])
+                found.append(Clearing(ours.placement, victims, harm))
+        return sorted(found, key=lambda clearing: clearing.harm)
 
     def _search(self, waiting: Waiting) -> Clearing | None:
         books, pod = self._books, waiting.pod
         request, grid = pod.request or NO_GPU, books.cluster.grid
-        nodes = (
-            grid.names[row]
-            for row in alias_rows(books.cluster, request.constraints, waiting.rows)
-            if grid.served[row]
+        rows, promised = (
+            alias_rows(books.cluster, request.constraints, waiting.rows),
+            self._short_of_host_room(pod),
         )
-        return cheapest_clearing(
-            books.ledger, request, nodes, self._evictable(pod, nominations=True), {pod.uid, *self._leaving()}
-        )
+        nodes = (grid.names[row] for row in rows if grid.served[row] and grid.names[row] not in promised)
+        evictable = self._evictable(pod, nominations=True)
+        return cheapest_clearing(books.ledger, request, nodes, evictable, {pod.uid, *self._leaving()})
+
+    def _short_of_host_room(self, pod: GpuPod) -> set[str]:
+        """Nodes whose CPU or memory is promised to equal preemptors, which kube-scheduler does not know."""
+        books, short = self._books, set()
+        for uid, hold in books.holds.items():
+            node = placement.node if (placement := books.held_placement(uid)) else ""
+            if uid != pod.uid and hold.pod.priority >= pod.priority and node in books.ledger.nodes:
+                staying = [
+                    b.host
+                    for u, b in books.ledger.bookings_on(node).items()
+                    if u != pod.uid and not self._is_leaving(u)
+                ]
+                if any(
+                    sum(host[i] for host in (pod.host, *staying)) > books.ledger.host(node)[i]
+                    for i in range(2)
+                ):
+                    short.add(node)
+        return short
 
     def _evictable(self, pod: GpuPod, nominations: bool) -> dict[str, int]:
         now, books = time.monotonic(), self._books
@@ -118,11 +149,12 @@ class Preemptor:
         return {uid: priority for uid, priority in lower.items() if uid not in self._protected}
 
     def _is_leaving(self, uid: str) -> bool:
-        return uid in self._books.placed and (self._books.placed[uid].terminating or uid in self._evicted)
+        pod = self._books.bound.get(uid)
+        return pod is not None and (pod.terminating or self._doomed.get(uid, 0) > time.monotonic())
 
     def _leaving(self) -> set[str]:
-        self._evicted &= self._books.placed.keys()
-        return self._evicted | {uid for uid, pod in self._books.placed.items() if pod.terminating}
+        self._doomed = {uid: until for uid, until in self._doomed.items() if until > time.monotonic()}
+        return {*self._doomed, *(uid for uid, pod in self._books.placed.items() if pod.terminating)}
 
     async def _any_protected(self, victims: Sequence[GpuPod]) -> bool:
         """All are checked before any goes. A dry run alone would pass two pods under a budget for one."""
@@ -148,7 +180,7 @@ class Preemptor:
             if self._books.stage(preemptor.uid) is Stage.NOMINATED:
                 self._books.release(preemptor.uid)
             raise ApiError(429, f"{victim.namespace}/{victim.name} could not be evicted after all")
-        self._evicted.add(victim.uid)
+        self._doomed[victim.uid] = time.monotonic() + _DOOMED_SECONDS
         log.info(
             "evicted %s/%s for %s/%s", victim.namespace, victim.name, preemptor.namespace, preemptor.name
         )

@@ -50,7 +50,7 @@ class Extender:
         if placement is None:
             if self.groups.is_launching(pod):
                 self.groups.abandon(pod, now)
-            elif len(rows) < len(nodes) and (others := [n for n in nodes if self._passes_through(pod, n)]):
+            elif len(rows) < len(nodes) and (others := [n for n in nodes if books.passes_through(pod, n)]):
                 return {"NodeNames": others}
             books.refuse(pod, rows, now)
             return _none_of(nodes, self._explain(pod, rows, now))
@@ -82,7 +82,7 @@ class Extender:
         hold = books.holds.get(uid)
         pod = hold.pod if hold else gpu_pod(await self._api.get(pod_path(namespace, name)))
         annotations = {}
-        if pod is not None and not self._passes_through(pod, node):
+        if pod is not None and not books.passes_through(pod, node):
             if pod.uid != uid:
                 raise Refusal("the pod was replaced by another of the same name")
             if self.groups.is_launching(pod):
@@ -120,9 +120,12 @@ class Extender:
 
     def _still_sound(self, placement: Placement) -> bool:
         """A card may have failed, or a placement that we had not seen may have come to light."""
-        states = [
-            s for s in self._books.ledger.nodes.get(placement.node, ()) if s.gpu.uuid in placement.uuids
-        ]
+        books = self._books
+        states = books.ledger.nodes.get(placement.node, ())
+        if any(state.overbooked for state in states):  # room that is kept for later is no obstacle now
+            kept = {uid for uid, hold in books.holds.items() if hold.stage is Stage.NOMINATED}
+            states = books.ledger.states_without(placement.node, kept)
+        states = tuple(state for state in states if state.gpu.uuid in placement.uuids)
         return len(states) == len(placement.uuids) and all(
             s.gpu.in_service and not s.overbooked for s in states
         )
@@ -130,16 +133,15 @@ class Extender:
     def _reserve(self, pod: GpuPod, rows: Array, now: float) -> Placement | None:
         books = self._books
         hold, held = books.holds.get(pod.uid), books.held_placement(pod.uid)
+        # kube-scheduler leaves a node out until the victims that it chose there have ended.
+        in_reach = held and (
+            books.is_being_vacated(pod.uid) or set(books.cluster.rows([held.node])) & set(rows)
+        )
         books.withdraw(pod.uid)
         placement = place(books.cluster, pod.request or NO_GPU, pod.host, rows)
         if placement:
             books.hold(pod, placement, Stage.RESERVED, now)
-        elif (
-            hold
-            and held
-            and hold.stage is Stage.NOMINATED
-            and set(books.cluster.rows([held.node])) & set(rows)
-        ):
+        elif hold and held and hold.stage is Stage.NOMINATED and in_reach:
             books.hold(pod, held, Stage.NOMINATED, hold.since)
         books.room_appeared |= held is not None and held != books.held_placement(pod.uid)
         return placement
@@ -157,16 +159,6 @@ class Extender:
         if key not in self._explanations:
             self._explanations[key] = explain(self._books.cluster, request, rows)
         return self._explanations[key]
-
-    def _passes_through(self, pod: GpuPod, node: str) -> bool:
-        """Nodes without gpuslice serve whole GPUs through a plugin of their own."""
-        if pod.request is None or not pod.request.shares:
-            return pod.request is not None
-        if node in self._books.ledger.nodes:
-            return False
-        wants = pod.request.constraints
-        choosy = wants.alias or wants.models or wants.excluded_models or wants.uuids or wants.excluded_uuids
-        return not choosy and all(share.whole for share in pod.request.shares)
 
 
 def _none_of(nodes: Sequence[str], reason: str) -> Json:

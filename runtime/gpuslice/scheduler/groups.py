@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 from gpuslice.core.errors import Refusal
 from gpuslice.core.explanation import explain
-from gpuslice.core.fitting import hardest_first
+from gpuslice.core.fitting import largest_first
 from gpuslice.core.grid import Array
 from gpuslice.core.placement import place, with_host_room
 from gpuslice.core.pods import NO_GPU, GpuPod
-from gpuslice.scheduler.books import Books, Stage, Waiting, group_of
+from gpuslice.scheduler.books import Books, Stage, group_of
 
 GATHERING_SECONDS = 20  # below the httpTimeout in kube-scheduler's configuration
 _REST_SECONDS = 10  # after a failed start, so that a group that cannot gather does not keep the room
@@ -64,7 +64,9 @@ class Groups:
                 f"and so far {len(members)} can"
             )
         chosen = sorted(members, key=lambda each: (each.pod.uid != pod.uid, each.since))[:lacking]
-        for count, member in enumerate(sorted(chosen, key=_largest_first)):
+        for count, member in enumerate(
+            sorted(chosen, key=lambda m: (largest_first(m.pod.request or NO_GPU), len(m.rows)))
+        ):
             if reason := self._reserve(member.pod, member.rows, now):
                 for each in chosen:
                     books.withdraw(each.pod.uid)
@@ -123,8 +125,3 @@ class Groups:
             if len(roomy) or not len(rows)
             else "finds no node with enough CPU and memory"
         )
-
-
-def _largest_first(member: Waiting) -> tuple[int, int, int]:
-    share = hardest_first(member.pod.request or NO_GPU)[0][1]
-    return -share.gpus * share.milligpu, -(share.memory_bytes or 0), len(member.rows)

@@ -39,12 +39,14 @@ class Upkeep:
     async def _end_stale_holds(self) -> None:
         books = self._books
         for uid, hold in list(books.holds.items()):
-            kept = hold.stage is Stage.NOMINATED and uid in books.unbound
             if (
-                kept
-                or self._extender.groups.is_launching(hold.pod)
-                or time.monotonic() - hold.since < _HOLD_SECONDS
+                hold.stage is Stage.NOMINATED
+                and uid in books.unbound
+                and (uid in books.waiting or books.is_being_vacated(uid))
             ):
+                books.holds[uid] = Hold(hold.pod, hold.stage, time.monotonic())
+                continue
+            if self._extender.groups.is_launching(hold.pod) or time.monotonic() - hold.since < _HOLD_SECONDS:
                 continue
             landed = hold.stage is Stage.SENT and await self._is_placed(hold.pod)
             if books.holds.get(uid) is not hold:

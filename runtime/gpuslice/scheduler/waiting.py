@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 
 from gpuslice.core import names, records
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _ROUND_SECONDS = 0.1
 _SEARCH_AGAIN_SECONDS = 5
+_SEARCHING_SECONDS = 0.01  # in a round
 _WORK_PART = 0.2  # of the extender's time, at most, goes on waiting pods
 _UNSEEN_SECONDS = 60
 _MOST_WOKEN = 100  # in a round
@@ -64,12 +66,13 @@ class WaitingRoom:
             if uid not in books.unbound and now - each.since > _UNSEEN_SECONDS:
                 del books.waiting[uid]
         queue = sorted(books.waiting.values(), key=lambda each: (-each.pod.priority, each.since))
+        books.groups_wait = any(group_of(each.pod) for each in queue)
         woken = self._those_that_fit(queue, now) if books.room_appeared else []
         woken += [books.holds[uid].pod for uid in self._groups.to_wake if uid in books.holds]
         woken, self._to_tell = woken + self._to_tell, []
         self._groups.to_wake.clear()
         await asyncio.gather(*map(self._wake, woken))
-        await self._make_room(queue, now)
+        await self._make_room(queue, time.monotonic())
 
     def _those_that_fit(self, queue: list[Waiting], now: float) -> list[GpuPod]:
         """kube-scheduler may have retried a pod before we saw the room, and would then wait five minutes.
@@ -90,9 +93,8 @@ class WaitingRoom:
             books.withdraw(pod.uid)
             if placement := place(books.cluster, request, pod.host, each.rows):
                 books.hold(pod, placement, Stage.RESERVED, now)
-                del books.waiting[
-                    pod.uid
-                ]  # if kube-scheduler now refuses it, the hold lapses and is not renewed
+                # If kube-scheduler now refuses it, the hold lapses and is not renewed.
+                del books.waiting[pod.uid]
                 woken.append(pod)
             elif hold and kept:
                 books.hold(pod, kept, Stage.NOMINATED, hold.since)
@@ -108,38 +110,37 @@ class WaitingRoom:
             await annotate(self._api, pod, names.RETRY, str(time.time_ns()))
 
     async def _make_room(self, queue: list[Waiting], now: float) -> None:
-        """Searches are dear, so a round makes one."""
-        books = self._books
-        self._searched_at = {
-            uid: at for uid, at in self._searched_at.items() if now - at < _SEARCH_AGAIN_SECONDS
-        }
-        fresh = [
-            each for each in queue if each.pod.uid not in self._searched_at and each.pod.uid in books.waiting
-        ]
-        for each in fresh:
+        """Searches are dear, so a round makes few, for the pods that have gone longest without one."""
+        books, preemptor, searched = self._books, self._preemptor, self._searched_at
+        for uid in searched.keys() - books.waiting.keys():
+            del searched[uid]
+        lowest = preemptor.lowest_priority()
+        for each in sorted(queue, key=lambda each: searched.get(each.pod.uid, -math.inf)):
             pod = each.pod
-            shares = (pod.request or NO_GPU).shares
-            starving = (
-                now - each.since >= self._reserve_after
-                and all(share.whole for share in shares)
-                and not group_of(pod)
-            )
-            if not (starving or self._preemptor.could_preempt(pod)) or books.stage(pod.uid) not in (
-                None,
-                Stage.NOMINATED,
+            if (
+                time.monotonic() > now + _SEARCHING_SECONDS
+                or now - searched.get(pod.uid, -math.inf) < _SEARCH_AGAIN_SECONDS
+            ):
+                return
+            whole = all(share.whole for share in (pod.request or NO_GPU).shares)
+            starving = whole and now - each.since >= self._reserve_after
+            outranks = pod.may_preempt and pod.priority > lowest
+            if (
+                group_of(pod)
+                or not (starving or outranks or books.stage(pod.uid))
+                or not self._needs_room(pod)
             ):
                 continue
-            self._searched_at[pod.uid] = now
-            if self._preemptor.is_clearing_for(pod.uid):
-                continue
-            if self._preemptor.could_preempt(pod):
-                await self._preemptor.make_room(each)
-            if not self._preemptor.is_clearing_for(pod.uid) and books.stage(pod.uid) in (
-                None,
-                Stage.NOMINATED,
-            ):
+            searched[pod.uid] = now
+            if outranks:
+                await preemptor.make_room(each)
+            if self._needs_room(pod):
                 self._keep_cards(each, starving, now)
-            return
+
+    def _needs_room(self, pod: GpuPod) -> bool:
+        books = self._books
+        undecided = pod.uid in books.waiting and books.stage(pod.uid) in (None, Stage.NOMINATED)
+        return undecided and not self._preemptor.is_clearing_for(pod.uid)
 
     def _keep_cards(self, each: Waiting, starving: bool, now: float) -> None:
         books, pod = self._books, each.pod

@@ -272,3 +272,41 @@ def test_small_shares_cannot_starve_a_whole_gpu(here):
     here.await_refusal("newcomer", "needs 200 milligpu")
     here.end("light")
     assert here.await_home("whole") == ["GPU-one-0"]
+
+
+def test_a_preemptor_evicts_on_one_node_and_its_room_is_kept(here):
+    lasting = {"priorityClassName": "low", "terminationGracePeriodSeconds": 3600}
+    here.create(gpu_node("one", [16]), gpu_node("two", [16]))
+    here.place(victim("left", 500, 0), victim("right", 500, 0), pod("whole", limits=WHOLE, **lasting))
+    here.create(
+        share("opportunist", 100, priorityClassName="low"),
+        pod("urgent", limits=WHOLE, priorityClassName="high"),
+    )
+    victims = here.wait(
+        "an eviction", lambda: evicted(here) in ({"whole"}, {"left", "right"}) and evicted(here)
+    )
+    here.await_refusal("opportunist", "needs 100 milligpu")
+    here.end(*victims)
+    here.await_home("urgent")
+    assert not evicted(here)
+    assert "opportunist" not in here.homes()
+
+
+def test_a_long_queue_of_hopeless_pods_keeps_no_one_from_preempting(here):
+    here.create(gpu_node("one", [16]))
+    here.place(victim("lesser", 900, 0))
+    absent = {"gpuslice.io/model": "H100"}
+    here.create(
+        *(share(f"hopeless-{n}", 100, annotations=absent, priorityClassName="high") for n in range(80))
+    )
+    here.create(share("urgent", 500, priorityClassName="high"))
+    assert here.wait("an eviction", lambda: evicted(here)) == {"lesser"}
+
+
+def test_an_absurd_request_for_memory_does_not_stop_the_scheduler(here):
+    absurd = [
+        pod(f"absurd-{n}", limits={"gpuslice.io/milligpu": 1, "memory": size})
+        for n, size in enumerate(["1e1002", "10e399"])
+    ]
+    here.create(gpu_node("one", [16]), *absurd)
+    assert here.place(share("modest", 100)) == [["GPU-one-0"]]

@@ -150,3 +150,30 @@ def data_survives_a_round_trip():
     call(cu.cuMemsetD8, address, ord("G"), 3)
     call(cu.cuMemcpyDtoH, back, address, 8)
     assert back == b"GGGslice"
+
+
+def a_passing_release_does_not_wait_for_the_device():
+    start()
+    launch(kernel("meet"))  # no other process comes
+    for _ in range(20):
+        call(cu.cuDevicePrimaryCtxRetain, 0)
+        time.sleep(0.005)
+        call(cu.cuDevicePrimaryCtxRelease, 0)
+
+
+def submit_after(prelude):
+    start()
+    spin = kernel()
+    if prelude == "tiny kernels":
+        for _ in range(100):
+            launch(spin, 10)
+    elif prelude == "an abandoned capture":
+        context = call(cu.cuCtxCreate, None, 0, 0)
+        call(cu.cuStreamBeginCapture, new_stream(), cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        call(cu.cuCtxDestroy, context)
+    else:
+        call(cu.cuDevicePrimaryCtxReset, 0)
+        start()
+    print("ready", flush=True)
+    while True:
+        launch(spin, 20_000)
