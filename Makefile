@@ -20,7 +20,9 @@ test: packages lint
 	$(PYTEST) -m "not soak" --durations=15
 
 test-all: test
-	$(PYTEST) -m soak --durations=15
+	$(PYTEST) -m soak
+	for version in 1.23.6 1.29.4; do \
+	    GPUSLICE_LAB_KUBERNETES=$$version $(PYTEST) tests/cluster/scheduler tests/cluster/admission/test_sharepods.py || exit; done
 
 lint: .venv/installed
 	$(BIN)/ruff check .

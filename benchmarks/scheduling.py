@@ -1,7 +1,6 @@
 """Pods bound per second, interleaved with a stock kube-scheduler on one real API server.
 
-Each round creates its pods first, under a scheduler that is stopped, and times them from the first bind to
-the last.
+Each round creates its pods under a scheduler that is stopped, and is timed from its waking to the last bind.
 """
 
 import argparse
@@ -63,7 +62,8 @@ async def add_nodes(api: Api, count: int) -> None:
 def start_stock_scheduler(services: Services) -> Process:
     (config,) = services.render("scheduler-config.yml.j2")
     config.update(profiles=[{"schedulerName": "stock"}], extenders=[], leaderElection={"leaderElect": False})
-    config["clientConnection"]["kubeconfig"] = str(services.cluster.kubeconfig)
+    # The same account as ours: an administrator's requests skip authorisation and fair queueing.
+    config["clientConnection"]["kubeconfig"] = str(services.kubeconfig("scheduler"))
     path = services.cluster.directory / "stock.yaml"
     path.write_text(yaml.safe_dump(config))
     stock = services.process(
@@ -87,14 +87,14 @@ async def rate(api: Api, scheduler: Process, pods: list[Json]) -> float:
     scheduler.child.send_signal(signal.SIGSTOP)
     await create_all(api, PODS_PATH, pods)
     version = (await api.get(PODS_PATH, {"limit": "1"}))["metadata"]["resourceVersion"]
+    began, bound = time.monotonic(), 0
     scheduler.child.send_signal(signal.SIGCONT)
-    times = []
     selectors = {"fieldSelector": "spec.nodeName!=", "labelSelector": "measured"}
     async for event in api.stream(PODS_PATH, {"watch": "true", "resourceVersion": version, **selectors}, 900):
-        times += [time.monotonic()] * (event["type"] == "ADDED")
-        if len(times) == len(pods):
+        bound += event["type"] == "ADDED"
+        if bound == len(pods):
             break
-    return (len(pods) - 1) / (times[-1] - times[0]) if len(pods) > 1 else 0
+    return bound / (time.monotonic() - began)
 
 
 async def clear(services: Services) -> None:

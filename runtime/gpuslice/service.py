@@ -6,8 +6,10 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
+
+Job = Coroutine[Any, Any, None]
 
 
 def configure_logging() -> None:
@@ -26,7 +28,7 @@ def notify_systemd_ready() -> None:
         channel.sendto(b"READY=1", address)
 
 
-def run_service(main: Coroutine[Any, Any, None]) -> None:
+def run_service(main: Job, run: Callable[[Job], None] = asyncio.run) -> None:
     """Run `main` until it ends, or cancel it at SIGTERM or SIGINT."""
 
     async def supervise() -> None:
@@ -36,10 +38,10 @@ def run_service(main: Coroutine[Any, Any, None]) -> None:
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
-    asyncio.run(supervise())
+    run(supervise())
 
 
-async def run_together(*jobs: Coroutine[Any, Any, None]) -> None:
+async def run_together(*jobs: Job) -> None:
     """Run the jobs until one ends, then stop the rest: a half-dead service must not look alive."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:

@@ -103,7 +103,7 @@ class Services:
         options = [f"--identity={name}", f"--port={port}", f"--health-port={health_port}"]
         command = self._command("scheduler", "extender", [*options, "--health-address=127.0.0.1"])
         if through_link:
-            kubeconfig = self._kubeconfig("scheduler")
+            kubeconfig = self.kubeconfig("scheduler")
             kubeconfig.write_text(
                 kubeconfig.read_text().replace(self.cluster.server, f"https://127.0.0.1:{self.link.port}")
             )
@@ -116,7 +116,7 @@ class Services:
 
         (config,) = self.render("scheduler-config.yml.j2")
         config["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{port}"
-        config.setdefault("clientConnection", {})["kubeconfig"] = str(self._kubeconfig("scheduler"))
+        config.setdefault("clientConnection", {})["kubeconfig"] = str(self.kubeconfig("scheduler"))
         path = self.cluster.directory / f"{name}.yaml"
         path.write_text(yaml.safe_dump(config))
         # It holds the Lease under its host name, so each replica needs one of its own.
@@ -137,9 +137,9 @@ class Services:
         containers = deployment["spec"]["template"]["spec"]["containers"]
         (container,) = (item for item in containers if item["name"] == container_name)
         words = [*container["command"][1:], *container["args"], *options]
-        return [*DIES_WITH_US, sys.executable, *words, f"--kubeconfig={self._kubeconfig(service)}"]
+        return [*DIES_WITH_US, sys.executable, *words, f"--kubeconfig={self.kubeconfig(service)}"]
 
-    def _kubeconfig(self, service):
+    def kubeconfig(self, service):
         return self.cluster.kubeconfig_for_service_account(NAMESPACE, f"gpuslice-{service}")
 
     def process(self, name, command):

@@ -5,6 +5,8 @@ import asyncio
 import socket
 from pathlib import Path
 
+import uvloop
+
 from gpuslice.core.nodes import gpu_node
 from gpuslice.host.web import health_app, serve
 from gpuslice.kube.api import connect
@@ -60,4 +62,5 @@ if __name__ == "__main__":
     parser.add_argument("--health-address", help="default: every address")
     parser.add_argument("--health-port", type=int, default=8081)
     configure_logging()
-    run_service(main(parser.parse_args()))
+    # kube-scheduler waits for each answer, so the loop's own cost bounds how many pods it can place.
+    run_service(main(parser.parse_args()), uvloop.run)
