@@ -141,6 +141,31 @@ async def throughput(services: Services, node_count: int) -> None:
         )
 
 
+async def waking(services: Services, rounds: int = 20) -> None:
+    """From the end of a pod on a full cluster to the bind of one that waited for its room."""
+    async with connect(services.cluster.kubeconfig) as api:
+        await api.create("/api/v1/nodes", gpu_node("node", [16]))
+        services.start_scheduler(through_link=False)
+
+        async def until(name: str, words: str) -> None:
+            selector = {"watch": "true", "fieldSelector": f"metadata.name={name}"}
+            async for event in api.stream(PODS_PATH, selector, 120):
+                if words in str(event):
+                    return
+
+        holder, waits = await api.create(PODS_PATH, admitted_pod("pod-0", 700, 1)), []
+        await until("pod-0", names.PLACEMENT)
+        for number in range(1, rounds + 1):
+            waiter = await api.create(PODS_PATH, admitted_pod(f"pod-{number}", 700, 1))
+            await until(f"pod-{number}", "gpuslice: needs")
+            began = time.monotonic()
+            await api.delete(pod_path("default", holder["metadata"]["name"]), holder["metadata"]["uid"])
+            await until(f"pod-{number}", names.PLACEMENT)
+            holder = waiter
+            waits.append(time.monotonic() - began)
+        row(rounds, f"{statistics.median(waits):.2f}", f"{max(waits):.2f}")
+
+
 async def memory(services: Services, node_count: int = 5000, pod_count: int = 50_000) -> None:
     def placed(number: int) -> Json:
         manifest, node = (
@@ -181,6 +206,9 @@ def main() -> None:
     for node_count in options.nodes:
         with control_plane() as services:
             asyncio.run(throughput(services, node_count))
+    heading("Waiting pods", "Median from room to bind, s", "Longest, s")
+    with control_plane() as services:
+        asyncio.run(waking(services))
     if not options.skip_memory:
         heading("Nodes", "Pods", "Extender's peak memory, MB")
         with control_plane() as services:

@@ -13,6 +13,7 @@ from gpuslice.node.plugin import DevicePlugin
 from gpuslice.node.publisher import Publisher
 from gpuslice.node.specs import SpecDirectory
 from gpuslice.node.survey import InventoryKeeper
+from gpuslice.node.watchdog import report_overuse
 from gpuslice.service import configure_logging, notify_systemd_ready, run_service, run_together
 
 SLOTS = 256  # fixed, and more than a kubelet's pods would use: memory and time are the real limits
@@ -37,6 +38,7 @@ async def main(config: NodeConfig) -> None:
             containers.sweep(),
             publisher.node.run(),
             publisher.run(),
+            report_overuse(api, keeper, containers.pods.items),
         )
 
 

@@ -29,6 +29,7 @@ _OPTIONS = {"pre_start_required": True}
 _KUBELET_POLL_SECONDS = 0.01  # a kubelet that admits pods before we register fails them for good
 _LINK_POLL_SECONDS = 0.1
 _CONNECT_SECONDS = 10
+_RIVAL_SOCKETS = ("nvidia-gpu.sock", "aliyungpushare.sock")  # HAMi uses the first too
 
 
 def container_response(token: str, injection: Injection) -> Json:
@@ -56,6 +57,10 @@ class DevicePlugin:
     @property
     def connected(self) -> bool:
         return self._streams > 0
+
+    def rival(self) -> Path | None:
+        """The socket of another plugin that hands out the same GPUs."""
+        return next(filter(_listens, map(self._socket.with_name, _RIVAL_SOCKETS)), None)
 
     async def set_count(self, count: int) -> None:
         async with self._count_changed:

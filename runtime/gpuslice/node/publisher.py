@@ -37,7 +37,7 @@ class Publisher:
     async def run(self) -> None:
         await self._keeper.surveyed.wait()
         while True:
-            fault = self._keeper.fault or self._spec_fault()
+            fault = self._keeper.fault or self._rival_fault() or self._spec_fault()
             try:
                 await self._publish(fault)
                 self._log_once(fault.message if fault else "")
@@ -53,6 +53,14 @@ class Publisher:
         for node in list(self.node.items.values()):
             if patch := status_patch(node, inventory, self._keeper.labels, fault, events.timestamp()):
                 await self._api.patch(f"/api/v1/nodes/{self._name}/status", patch)
+
+    def _rival_fault(self) -> Fault | None:
+        if rival := self._plugins[0].rival():
+            message = (
+                f"another GPU plugin listens on {rival}, so no pod is placed here; remove it from the node"
+            )
+            return Fault("RivalPlugin", message)
+        return None
 
     def _spec_fault(self) -> Fault | None:
         try:

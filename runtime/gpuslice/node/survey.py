@@ -4,7 +4,8 @@ import asyncio
 import concurrent.futures
 import logging
 import threading
-from collections.abc import Awaitable, Callable
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from gpuslice.core import records
@@ -28,6 +29,7 @@ class InventoryKeeper:
         self._path = state_directory / "inventory.json"
         self._surveyor = Surveyor()
         self._saved = self.inventory = self._load()
+        self.pod_memory: Mapping[str, Mapping[str, int]] = {}  # bytes, by pod UID and GPU UUID
         self.labels: dict[str, str] = {}
         self.fault: Fault | None = None
         self.surveyed = asyncio.Event()
@@ -62,11 +64,12 @@ class InventoryKeeper:
         return asyncio.wrap_future(answer)
 
     def _accept(self, survey: Survey) -> None:
-        foreign = {
-            uuid: sum(size for pid, size in processes.items() if pod_uid_of(pid) == "")
-            for uuid, processes in survey.process_memory.items()
-        }
-        answering = with_foreign_use(survey.inventory, self.inventory, foreign)
+        owners: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+        for uuid, processes in survey.process_memory.items():
+            for pid, size in processes.items():
+                owners[pod_uid_of(pid)][uuid] += size
+        self.pod_memory = {uid: used for uid, used in owners.items() if uid}
+        answering = with_foreign_use(survey.inventory, self.inventory, owners[""])
         self.inventory = with_lost_gpus(answering, self.inventory, survey.silent_count)
         if survey.first_card is None:
             self.fault = Fault("NoGpus", "NVML shows no working GPU that is free of MIG; see `nvidia-smi -L`")
