@@ -70,7 +70,8 @@ def process_tree():
 
 
 def start_pod(lab, name, node, container, annotations=None):
-    spec = {"nodeName": node, "containers": [{"name": "main", **container}], "restartPolicy": "Never"}
+    main = {"name": "main", "imagePullPolicy": "IfNotPresent", **container}
+    spec = {"nodeName": node, "containers": [main], "restartPolicy": "Never"}
     lab.apply(
         {
             "apiVersion": "v1",

@@ -78,6 +78,12 @@ def test_pack_keeps_cpu_where_the_idle_gpus_are():
     assert admit(cluster, Request(()), Host(40_000, GIB)).node == "b"
 
 
+@given(st.permutations([50, 100, 150, 200, 250, 300, 400]))
+def test_pack_keeps_cards_idle_before_it_has_seen_a_whole_gpu_asked_for(sizes):
+    cluster = cluster_of(a=cards("a", 2), b=cards("b", 2))
+    assert len({min(admit(cluster, fraction(size)).uuids) for size in sizes}) == 2
+
+
 def test_spread_takes_the_emptiest_gpu():
     cluster = cluster_of(a=cards("a", 2), b=cards("b", 1))
     assert len({min(admit(cluster, fraction(100, policy="spread")).uuids) for _ in range(3)}) == 3

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from gpuslice.core.fitting import hardest_first
 from gpuslice.core.ledger import Host
+from gpuslice.core.quantity import FULL
 from gpuslice.core.share import Request
 
 SHAPES_WEIGHED = 48
 _SHAPES_COUNTED = 2000
+_WHOLE_GPUS_EXPECTED = 20  # counted in advance, so that a young cluster keeps cards idle
 _MEMORY = 20_000  # pods; past this the counts are halved, so the mix follows the cluster's present use
 _REVISION = 0.05  # how much the count grows before the typical shapes are worked out again
 
@@ -34,8 +36,8 @@ def shape_of(request: Request, host: Host) -> Shape:
 class Mix:
     def __init__(self) -> None:
         self.typical: tuple[tuple[Shape, float], ...] = ()  # with the part of all pods that each is
-        self._counts: Counter[Shape] = Counter()
-        self._total = self._revise_at = 0.0
+        self._counts = Counter({Shape(1, FULL, None, FULL, Host(), (), ()): _WHOLE_GPUS_EXPECTED})
+        self._total, self._revise_at = _WHOLE_GPUS_EXPECTED, 0.0
 
     def observe(self, request: Request, host: Host) -> None:
         if not request.shares:

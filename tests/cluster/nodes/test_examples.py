@@ -7,6 +7,7 @@ from tests.lab.shell import REPOSITORY, wait_for
 
 pytestmark = pytest.mark.slow
 MIB_SEEN = {
+    "nvidia": 16128,
     "native": 4096,
     "kubeshare": 1024,
     "kubeshare-deployment": 1536,
@@ -14,7 +15,6 @@ MIB_SEEN = {
     "gpushare": 3072,
     "hami": 3000,
     "kai": 16128 // 4,
-    "nvidia": 16128,
 }
 
 
