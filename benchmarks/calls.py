@@ -10,7 +10,7 @@ from benchmarks._report import heading, row
 from tests.lab.shell import REPOSITORY
 from tests.native.machine import GIB, Machine, build, compile_program
 
-ROUNDS = 7
+ROUNDS = 5
 CASES = {
     "launch, no ceiling": (1000, ["launch", 5_000_000]),
     "launch, ceiling 50": (500, ["launch", 5_000_000]),
@@ -39,7 +39,7 @@ def main() -> None:
         "--peer", type=Path, default=os.environ.get("PEER"), help="HAMi-core's libvgpu.so; default: $PEER"
     )
     peer = parser.parse_args().peer
-    heading("Median of 7, ns", "No hook", "gpuslice adds", *(["Peer adds", "Ratio"] if peer else []))
+    heading("Median of 5, ns", "No hook", "gpuslice adds", *(["Peer adds", "Ratio"] if peer else []))
     with tempfile.TemporaryDirectory() as directory, Machine(Path(directory), build()) as machine:
         machine.start_arbiter()
         source = REPOSITORY / "tests/native/programs/calls.c"

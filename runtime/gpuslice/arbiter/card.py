@@ -11,6 +11,7 @@ from gpuslice.core.limits import GpuLimits
 from gpuslice.core.timeshare import Tenant, Timeshare
 
 _SILENCE_SECONDS = 0.35  # three missed heartbeats: the process is stopped, and its queue has emptied
+_ANSWER_SECONDS = 0.005
 _SOONEST_SECONDS = 0.0002
 
 
@@ -23,6 +24,7 @@ class Process:
     wants: bool = False
     busy: bool = False
     heard: float = 0.0
+    ordered: float = 0.0
 
 
 class Card:
@@ -47,6 +49,7 @@ class Card:
             self.processes.append(process)
         process.heard = self._loop.time()
         if (process.wants, process.busy) != (report.wants, report.busy):
+            process.ordered = process.heard
             process.wants, process.busy = report.wants, report.busy
             self._decide()
         if report.ping:
@@ -61,6 +64,8 @@ class Card:
         timeshare, now = self._timeshare, self._loop.time()
         timeshare.advance(now)
         for process in self.processes:
+            # A turn is charged from its acknowledgement, which lags as the news of its end does.
+            process.busy |= process.mode is not Mode.CLOSED and now - process.ordered > _ANSWER_SECONDS
             if now - process.heard > _SILENCE_SECONDS:
                 process.wants = process.busy = False
         self._count()
@@ -70,7 +75,6 @@ class Card:
             self._order(process, (Mode.ALONE if timeshare.alone else Mode.OPEN) if holds else Mode.CLOSED)
             if process.wants or process.busy:
                 look_again = min(look_again, process.heard + _SILENCE_SECONDS)
-        self._count()
         if self._timer:
             self._timer.cancel()
         if look_again < math.inf:
@@ -78,8 +82,7 @@ class Card:
 
     def _order(self, process: Process, mode: Mode) -> None:
         if mode is not process.mode:
-            process.mode = mode
-            process.busy |= mode is not Mode.CLOSED
+            process.mode, process.ordered = mode, self._timeshare.now
             process.send(protocol.order(mode))
 
     def _count(self) -> None:
