@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gpuslice.arbiter import protocol
 from gpuslice.core.limits import parse_limits
-from gpuslice.core.timeshare import Tenant, Timeshare, dues
+from gpuslice.core.timeshare import TURN, Tenant, Timeshare, dues
 
 
 @st.composite
@@ -52,7 +52,7 @@ def test_busy_tenants_get_their_dues_however_long_their_queues_take_to_empty(bou
         timeshare.advance(tick * step)
         timeshare.decide()
         for index, tenant in enumerate(tenants):
-            queued[index] = queues[index] if tenant is timeshare.holder else queued[index]
+            queued[index] = queues[index] if tenant in (timeshare.holder, timeshare.guest) else queued[index]
             tenant.running = int(queued[index] > 1e-9)
         for index in (busy := [index for index, tenant in enumerate(tenants) if tenant.running]):
             queued[index] -= step / len(busy)
@@ -68,7 +68,11 @@ def test_a_lone_tenant_is_left_alone_until_another_wakes_and_that_one_runs_at_on
     timeshare.advance(3600)
     sleeper.wants = True
     timeshare.decide()
-    assert (timeshare.holder, timeshare.alone) == (sleeper, False)
+    assert (timeshare.holder, timeshare.guest, timeshare.alone) == (busy, sleeper, False)
+    sleeper.running = 1
+    timeshare.advance(3600 + TURN)
+    timeshare.decide()
+    assert (timeshare.holder, timeshare.guest) == (sleeper, None)
 
 
 @settings(max_examples=1000)

@@ -71,7 +71,7 @@ class Card:
         self._count()
         look_again = timeshare.decide()
         for process in self.processes:
-            holds = process.wants and self._tenants[process.share] is timeshare.holder
+            holds = process.wants and self._tenants[process.share] in (timeshare.holder, timeshare.guest)
             self._order(process, (Mode.ALONE if timeshare.alone else Mode.OPEN) if holds else Mode.CLOSED)
             if process.wants or process.busy:
                 look_again = min(look_again, process.heard + _SILENCE_SECONDS)

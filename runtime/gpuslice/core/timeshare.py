@@ -78,6 +78,7 @@ class Timeshare:
     now: float
     tenants: list[Tenant] = field(default_factory=list)
     holder: Tenant | None = None
+    guest: Tenant | None = None  # runs beside the holder until the turn ends
     alone: bool = False
     _clock: float = 0.0  # virtual time
     _turn_ends: float = 0.0
@@ -104,7 +105,8 @@ class Timeshare:
         self._clock = max(self._clock, min(self._clock + 2 * elapsed, slowest))
 
     def decide(self) -> float:
-        """Sets `holder` and `alone`, and gives the time at which to decide again if nothing happens."""
+        """Sets `holder`, `guest` and `alone`, and gives the time at which to decide again if nothing
+        happens."""
         self._update_dues()
         for tenant in self.tenants:
             if tenant.limit == FULL or tenant.credit >= _resuming_credit(tenant):
@@ -135,6 +137,8 @@ class Timeshare:
         if self.holder is not None and self.holder not in ready:
             self._vacant_since = -math.inf if self.holder.resting else self.now
             self.holder = None
+        if self.guest not in ready or self.holder is None:
+            self.guest = None
         best = min(ready, key=lambda tenant: tenant.virtual_time, default=None)
         if self.holder is None:
             hasty = self.now - self._vacant_since < _ANTICIPATION
@@ -142,7 +146,15 @@ class Timeshare:
                 return
         elif self.now < self._turn_ends and best not in woken:
             return
-        self.holder, self._turn_ends = best, self.now + TURN
+        elif best is not None and best in woken and self._can_visit(best, self.holder):
+            self.guest, self._turn_ends = best, self.now + TURN
+            return
+        self.holder, self.guest, self._turn_ends = best, None, self.now + TURN
+
+    def _can_visit(self, woken: Tenant, holder: Tenant) -> bool:
+        """A short burst then ends with no gap on the card. The card's own slicing gives it half, which must
+        be enough, and its pauses count as its own time, which would lift a holder's ceiling."""
+        return self.guest is None and woken.due <= FULL / 2 and holder.limit == FULL
 
     def _next_look(self, ready: list[Tenant]) -> float:
         times = [math.inf]
