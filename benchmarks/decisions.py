@@ -9,12 +9,13 @@ from benchmarks._report import heading, percentile, row
 from benchmarks._workload import mixed_pod
 from gpuslice.core import names, records
 from gpuslice.core.nodes import gpu_node as read_node
+from gpuslice.host.allocator import keep_freed_memory
 from gpuslice.scheduler.books import Books, pod_record
 from gpuslice.scheduler.extender import Extender
 from tests.cluster.manifests import gpu_node
 
 PODS_PER_NODE = 12  # books about four fifths of eight GPUs
-CHURN = 5000
+CHURN = 3000
 
 
 def measure(node_count: int) -> None:
@@ -28,11 +29,15 @@ def measure(node_count: int) -> None:
         manifest = mixed_pod(str(number), chance)
         manifest["metadata"]["uid"] = str(number)
         books.observe_pod(None, waiting := pod_record(manifest))
-        request = msgspec.json.encode({"Pod": manifest, "NodeNames": nodes})
+        # To fill the cluster quickly, most pods are offered only some nodes, and are not timed.
+        timed = number % (node_count // 250) == 0 or number >= node_count * PODS_PER_NODE
+        request = msgspec.json.encode(
+            {"Pod": manifest, "NodeNames": nodes if timed else chance.sample(nodes, 60)}
+        )
         began = time.perf_counter()
         arguments = msgspec.json.decode(request)
         msgspec.json.encode(answer := extender.filter(arguments["Pod"], arguments["NodeNames"]))
-        times.append(1000 * (time.perf_counter() - began))
+        times += [1000 * (time.perf_counter() - began)] * timed
         manifest["spec"]["nodeName"] = answer["NodeNames"][0]
         manifest["metadata"]["annotations"][names.PLACEMENT] = records.encode(
             books.held_placement(str(number))
@@ -49,6 +54,7 @@ def measure(node_count: int) -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     heading("Nodes", "Phase", "Decisions", "Median, ms", "p99, ms")
     for count in (1000, 5000):
         measure(count)

@@ -8,6 +8,7 @@ from pathlib import Path
 import uvloop
 
 from gpuslice.core.nodes import gpu_node
+from gpuslice.host.allocator import keep_freed_memory
 from gpuslice.host.web import health_app, serve
 from gpuslice.kube.api import connect
 from gpuslice.kube.mirror import Mirror
@@ -62,5 +63,6 @@ if __name__ == "__main__":
     parser.add_argument("--health-address", help="default: every address")
     parser.add_argument("--health-port", type=int, default=8081)
     configure_logging()
+    keep_freed_memory()
     # kube-scheduler waits for each answer, so the loop's own cost bounds how many pods it can place.
     run_service(main(parser.parse_args()), uvloop.run)
