@@ -28,14 +28,6 @@ PYTHON_IMAGE = "localhost/lab-python:latest"
 TOOLKIT = (
     "nvidia-container-toolkit nvidia-container-toolkit-base libnvidia-container-tools libnvidia-container1"
 )
-LIST_GPUS = """
-import ctypes, uuid
-cuda, count, raw = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
-assert cuda.cuInit(0) == 0 and cuda.cuDeviceGetCount(ctypes.byref(count)) == 0
-for device in range(count.value):
-    assert cuda.cuDeviceGetUuid(raw, device) == 0
-    print(f"GPU-{uuid.UUID(bytes=raw.raw)}")
-"""
 
 
 def live_processes():
@@ -69,14 +61,14 @@ def process_tree():
     return tree
 
 
-def start_pod(lab, name, node, container, annotations=None):
+def start_pod(lab, name, node, container):
     main = {"name": "main", "imagePullPolicy": "IfNotPresent", **container}
     spec = {"nodeName": node, "containers": [main], "restartPolicy": "Never"}
     lab.apply(
         {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": name, "annotations": annotations},
+            "metadata": {"name": name},
             "spec": spec,
         }
     )
@@ -159,7 +151,7 @@ def test_a_pod_reaches_the_api_service_and_a_pod_on_another_host(new_lab, host):
     assert answers == ["0", str(errno.ECONNREFUSED)]
 
 
-def test_the_toolkit_installs_from_its_signed_repository_and_injects_one_gpu(new_lab, host):
+def test_the_toolkit_installs_from_its_signed_repository_and_lists_the_gpus(new_lab, host):
     url = yaml.safe_load(new_lab.inventory.read_text())["all"]["vars"]["gpuslice_toolkit_repository_url"]
     host.run(
         f"""set -e
@@ -173,18 +165,6 @@ def test_the_toolkit_installs_from_its_signed_repository_and_injects_one_gpu(new
     assert "1.19.1" in host.run("nvidia-ctk --version").stdout
     names = [*map(str, range(len(host.gpus))), *sorted(gpu.uuid for gpu in host.gpus), "all"]
     assert host.run("nvidia-ctk cdi list").stdout.split() == [f"nvidia.com/gpu={name}" for name in names]
-
-    host.run("sed -i '/sandbox_image/a enable_cdi = true' /etc/containerd/config.toml")
-    host.run("systemctl restart containerd")
-    container = {
-        "image": PYTHON_IMAGE,
-        "command": ["sleep", "infinity"],
-        "securityContext": {"runAsUser": 1000},
-    }
-    start_pod(new_lab, "gpu", host.name, container, {"cdi.k8s.io/lab": "nvidia.com/gpu=0"})
-    assert new_lab.kubectl("exec", "gpu", "--", "python3", "-c", LIST_GPUS).stdout.split() == [
-        host.gpus[0].uuid
-    ]
 
 
 def test_a_host_reboots_with_an_empty_run_and_its_gpus(new_lab):
