@@ -9,7 +9,7 @@ import socket
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-Job = Coroutine[Any, Any, None]
+Job = Coroutine[Any, Any, object]
 
 
 def configure_logging() -> None:
@@ -28,7 +28,7 @@ def notify_systemd_ready() -> None:
         channel.sendto(b"READY=1", address)
 
 
-def run_service(main: Job, run: Callable[[Job], None] = asyncio.run) -> None:
+def run_service(main: Job, run: Callable[[Job], object] = asyncio.run) -> None:
     """Run `main` until it ends, or cancel it at SIGTERM or SIGINT."""
 
     async def supervise() -> None:

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from gpuslice.core.manifest import Json
 from gpuslice.kube.api import Api, ApiError
+from gpuslice.service import run_together
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -48,15 +49,7 @@ class Mirror(Generic[T]):
         while True:
             self._restart.clear()
             self._version = ""
-            tasks = [asyncio.create_task(self._follow()), asyncio.create_task(self._restart.wait())]
-            try:
-                ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                for task in ended:
-                    task.result()
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+            await run_together(self._follow(), self._restart.wait())
 
     async def _follow(self) -> None:
         pause, complaint = _FIRST_PAUSE, ""
