@@ -124,18 +124,27 @@ class Services:
             "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp(sys.argv[2], sys.argv[2:])"
         )
         own_host = ["unshare", "--user", "--map-root-user", "--uts", sys.executable, "-c", rename, name]
-        program = [self.cluster.binaries / "kube-scheduler", f"--config={path}", "--secure-port=0"]
+        flags = [
+            *self._container("scheduler", "kube-scheduler")["args"],
+            f"--config={path}",
+            "--secure-port=0",
+        ]
+        program = [self.cluster.binaries / "kube-scheduler", *flags]
         scheduler = self.process(name, [*own_host, *DIES_WITH_US, *program])
         scheduler.start()
         self.schedulers.append((scheduler, extender))
         return scheduler, extender
 
-    def _command(self, service, container_name, options):
+    def _container(self, service, container_name):
         (deployment,) = (
             item for item in self.render(f"{service}-workload.yml.j2") if item["kind"] == "Deployment"
         )
         containers = deployment["spec"]["template"]["spec"]["containers"]
         (container,) = (item for item in containers if item["name"] == container_name)
+        return container
+
+    def _command(self, service, container_name, options):
+        container = self._container(service, container_name)
         words = [*container["command"][1:], *container["args"], *options]
         return [*DIES_WITH_US, sys.executable, *words, f"--kubeconfig={self.kubeconfig(service)}"]
 
