@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks._report import heading, row
-from tests.cluster.manifests import pod
+from tests.cluster.manifests import SHARE, pod
 from tests.cluster.nodes.workspace import Workspace
 from tests.cluster.services import new_namespace
 from tests.lab import lifecycle
@@ -16,7 +16,7 @@ from tests.lab.access import Host
 from tests.lab.measure import gpuslice_image
 from tests.lab.shell import wait_for
 from tests.lab.spec import LabSpec
-from tests.molecule.running import SHARE, play
+from tests.molecule.running import play
 
 REBOOTS = 20
 HOLDS = {"gpu-2": True, "gpu-3": False}

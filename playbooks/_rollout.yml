@@ -8,6 +8,7 @@
   roles:
     - gpuslice.cluster.gpuslice
     - gpuslice.cluster.lock
+    - gpuslice.cluster.repair
     - {role: gpuslice.cluster.rollout, rollout_stage: prepare}
 
 # It goes on to the next node until one has passed, since a busy one is skipped.

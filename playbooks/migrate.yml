@@ -1,4 +1,4 @@
 ---
 - name: Take nodes over from another GPU plugin, or hand them back
-  ansible.builtin.import_playbook: rollout.yml
+  ansible.builtin.import_playbook: _rollout.yml
   vars: {rollout_playbook: migrate}

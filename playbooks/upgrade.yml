@@ -1,4 +1,4 @@
 ---
 - name: Upgrade gpuslice, the version set or the driver, node by node
-  ansible.builtin.import_playbook: rollout.yml
+  ansible.builtin.import_playbook: _rollout.yml
   vars: {rollout_playbook: upgrade}

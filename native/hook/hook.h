@@ -9,7 +9,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define EXPORTED __attribute__((visibility("default")))
 #define MIB (INT64_C(1) << 20)
 #define PAGE (2 * MIB)
 #define MICROSECOND INT64_C(1000)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..plugin_utils import marks
 from ..plugin_utils.actions import ClusterAction
+from ..plugin_utils.budgets import stalling_budgets
 from ..plugin_utils.kube import WEBHOOKS, Resource
 from ..plugin_utils.pods import LIVE, full_name, holds_foreign_gpu, is_placed, is_privileged, is_probe
 from ..plugin_utils.rivals import kubeshare_controllers, old_plugins, rival_system
@@ -20,6 +21,9 @@ class ActionModule(ClusterAction):
         for pod in cluster.items("/api/v1/pods", fieldSelector=LIVE):
             if (node := nodes.get(pod["spec"].get("nodeName"))) and not is_probe(pod):
                 _count(node, pod)
+        if any(node["rivals"] for node in nodes.values()) and not any(n["enabled"] for n in nodes.values()):
+            for name, budgets in stalling_budgets(cluster).items():
+                nodes.get(name, {})["stalling_budgets"] = budgets
         webhooks = (cluster.find(WEBHOOKS) or {}).get("webhooks", [])
         services = [webhook["clientConfig"].get("service", {}) for webhook in webhooks]
         scheduler = cluster.find(
@@ -53,6 +57,7 @@ def _describe(node: Resource) -> Facts:
         "paused": marks.PAUSED in node["metadata"].get("annotations", {}),
         "rollout": marks.rollout_of(node),
         "rivals": {},
+        "stalling_budgets": [],
         "placed_pods": [],
         "foreign_gpu_pods": [],
         "pods_without_gpus": {},

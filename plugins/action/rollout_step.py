@@ -7,15 +7,14 @@ whether it was ours, its drain, and whether its host has begun to change.
 from __future__ import annotations
 
 import contextlib
-import json
 from typing import Callable
 
 from ..module_utils.commands import InstallError
 from ..plugin_utils import marks
 from ..plugin_utils.actions import ClusterAction
-from ..plugin_utils.drains import drain, pods_on
+from ..plugin_utils.drains import Terms, drain, pods_on
 from ..plugin_utils.kube import Resource, UnreachableError, wait_until_none
-from ..plugin_utils.pods import full_name, is_placed, is_vgpu_holder, why_not_ready
+from ..plugin_utils.pods import full_name, is_placed, is_vgpu_holder, path_of, why_not_ready
 from ..plugin_utils.rivals import rival_system
 from ..plugin_utils.run_lock import require_lock
 from ..plugin_utils.version_sets import Facts
@@ -35,33 +34,34 @@ class ActionModule(ClusterAction):
         require_lock(self.cluster)
         return {"changed": True, **(getattr(self, f"_{step}")(**options) or {})}
 
-    def _begin(self, playbook: str, gpus: int, drain: str) -> Facts:
+    def _begin(self, playbook: str, back: bool, gpus: int, drain: str) -> Facts:
         def cordon(node: Resource) -> Resource:
-            state = marks.rollout_of(node) or {
-                "version": 1,
-                "playbook": playbook,
+            found = {
                 "cordoned": not node["spec"].get("unschedulable"),
                 "gpus": len(marks.gpus_of(node)) or gpus,
                 "enabled": node["metadata"].get("labels", {}).get(marks.ENABLED) == "true",
-                "drain": drain,
                 "changing": False,
             }
+            state = {**found, **marks.rollout_of(node), "playbook": playbook, "back": back, "drain": drain}
             return {
-                "metadata": {"annotations": {marks.ROLLOUT: json.dumps(state)}},
+                "metadata": {"annotations": {marks.ROLLOUT: marks.write_record(state)}},
                 "spec": {"unschedulable": True},
             }
 
         return marks.rollout_of(self.cluster.update(self._path, cordon))
 
     def _drain(self, scope: str) -> Facts:
-        force_seconds = self.settings["wait_seconds"] if self.settings["drain_force"] else 0
-        return {"held": drain(self.cluster, self._name, scope, self.settings["drain_seconds"], force_seconds)}
+        terms = Terms(*(self.settings[name] for name in ("drain_seconds", "wait_seconds", "drain_force")))
+        return {"held": drain(self.cluster, self._name, scope, terms)}
 
     def _pause(self) -> None:
         """A kubelet fails a pod for good if the plugin is away when the pod arrives."""
         state = marks.rollout_of(self.cluster.call("GET", self._path))
         self._annotate(
-            {marks.PAUSED: "true", marks.ROLLOUT: json.dumps({**state, "changing": True}) if state else None}
+            {
+                marks.PAUSED: "true",
+                marks.ROLLOUT: marks.write_record({**state, "changing": True}) if state else None,
+            }
         )
 
         def arriving() -> list[str]:
@@ -71,18 +71,19 @@ class ActionModule(ClusterAction):
         self._await("The kubelet has not admitted", arriving)
 
     def _resume(self) -> None:
+        """The last daemon's verdict goes, so that the checks that follow wait for this one's."""
+        self.cluster.update(f"{self._path}/status", marks.without_verdict)
         self._annotate({marks.PAUSED: None})
 
     def _take_over(self) -> None:
         self.cluster.patch(self._path, {"metadata": {"labels": {marks.ENABLED: "pending"}}})
         self._await("The old plugin has not left", lambda: list(map(full_name, self._rivals())))
         # A pod that tolerates the cordon may have got a GPU in the old plugin's last moments.
-        if held := drain(self.cluster, self._name, "foreign+daemonsets", 0, self.settings["wait_seconds"]):
+        at_once = Terms(0, self.settings["wait_seconds"], force=True)
+        if held := drain(self.cluster, self._name, "foreign+daemonsets", at_once):
             raise InstallError(f"The old system's pods still have GPUs: {'; '.join(held)}.")
         for pod in filter(is_vgpu_holder, pods_on(self.cluster, self._name)):
-            self.cluster.remove(
-                f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
-            )
+            self.cluster.remove(path_of(pod))
 
     def _await_old_plugin(self) -> None:
         def obstacles() -> list[str]:

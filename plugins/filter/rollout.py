@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+from ..plugin_utils.cluster_checks import some_of
 from ..plugin_utils.tables import table
 from ..plugin_utils.version_sets import Facts
 
 # An outcome that is none of these stops the rollout. Only the first makes a canary.
-DONE, UNPROBED, SKIPPED = "done", "done, too full to probe", "skipped"
+DONE, UNPROBED, SKIPPED = "done", "done, no room to probe", "skipped"
+SERVICES = "(services)"
 
 
 def node_plan(host: Facts, node: Facts, release_directory: str, units_differ: bool, playbook: str) -> Facts:
@@ -29,21 +31,51 @@ def node_plan(host: Facts, node: Facts, release_directory: str, units_differ: bo
     changes += ["finish an interrupted run"] * bool(node["rollout"])
     # On a node that has no plugin of ours yet, a toolkit is no more than site.yml installs.
     empties = plan["reboot"] or plan["stops_pods"] or ("toolkit" in families and node["enabled"])
-    empties = empties or node["rollout"].get("drain") == "all"
+    empties = empties or (node["rollout"].get("drain") == "all" and node["rollout"]["changing"])
     return {
         "changes": changes,
         "drain": "all" if empties else "foreign" if takes_over else "",
         "reboot": plan["reboot"],
         "takes_over": takes_over,
+        "may_go_first": not (takes_over and node["stalling_budgets"]),
     }
 
 
 def return_plan(host: Facts, node: Facts) -> Facts:
     ours = node["enabled"] or node["rollout"] or host["installation"]["release"]
-    return {"changes": ["hand back to the old plugin"] * bool(ours), "drain": "placed", "reboot": False}
+    return {
+        "changes": ["hand back to the old plugin"] * bool(ours),
+        "drain": "placed",
+        "reboot": False,
+        "may_go_first": True,
+    }
 
 
-def plan_table(plans: dict[str, Facts], nodes: dict[str, str]) -> str:
+def services_plan(cluster: Facts, images: dict[str, str]) -> str:
+    old, new = (
+        image.rpartition(":")[2][:8]
+        for image in (cluster["image"], images.get(cluster["architecture"]) or images[min(images)])
+    )
+    changes = ["stop KubeShare's controllers"] * bool(cluster["kubeshare_controllers"])
+    return "; ".join(
+        [*changes, "settings, if they differ" if old == new else f"image: {old or 'none'} -> {new}"]
+    )
+
+
+def services_delay(cluster: Facts, images: dict[str, str], outcomes: dict[str, Facts]) -> str:
+    """Why the manager and the scheduler must stay as they are; empty if they may change."""
+    if outcomes and all(outcome["result"] == SKIPPED for outcome in outcomes.values()):
+        return "no node has passed"
+    tags = {image.rpartition(":")[2] for image in images.values()}
+    behind = [
+        name
+        for name, node in cluster["nodes"].items()
+        if node["enabled"] and node["ready"] and not tags & set(node["images"])
+    ]
+    return f"they wait for a run on {some_of(behind)}" if behind else ""
+
+
+def plan_table(plans: dict[str, Facts], nodes: dict[str, str], of_services: str) -> str:
     drains = {"": "no", "all": "yes", "foreign": "GPU pods", "placed": "GPU pods"}
     rows = [
         [nodes[host], drains[plan["drain"]], "yes" if plan["reboot"] else "no", "; ".join(plan["changes"])]
@@ -51,15 +83,19 @@ def plan_table(plans: dict[str, Facts], nodes: dict[str, str]) -> str:
         else [nodes[host], "no", "no", "nothing"]
         for host, plan in plans.items()
     ]
-    return table(["NODE", "DRAIN", "REBOOT", "CHANGES"], rows)
+    return table(["NODE", "DRAIN", "REBOOT", "CHANGES"], [*rows, [SERVICES, "no", "no", of_services]])
 
 
-def outcome_table(plans: dict[str, Facts], nodes: dict[str, str], outcomes: dict[str, Facts]) -> str:
+def outcome_table(
+    plans: dict[str, Facts], nodes: dict[str, str], outcomes: dict[str, Facts], of_services: Facts | None
+) -> str:
     rows = []
     for host, plan in plans.items():
         waiting = {"result": "not started" if plan["changes"] else "already there", "detail": ""}
         outcome = outcomes.get(host, waiting)
         rows.append([nodes[host], outcome["result"], outcome["detail"]])
+    if of_services:
+        rows.append([SERVICES, of_services["result"], of_services["detail"]])
     return table(["NODE", "RESULT", "DETAIL"], rows)
 
 
@@ -77,5 +113,7 @@ class FilterModule:
             plan_table,
             return_plan,
             rollout_state,
+            services_delay,
+            services_plan,
         ]
         return {function.__name__: function for function in functions}

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import re
+import time
 from pathlib import Path
 from typing import Any, Iterable
 
@@ -173,6 +175,10 @@ def go_back(way_back: Path) -> None:
 
 
 def finish_interrupted() -> None:
+    """A killed run's apt may still be at work, as when it builds a driver."""
+    deadline = time.monotonic() + APT_SECONDS
+    while _is_busy() and time.monotonic() < deadline:
+        time.sleep(1)
     if any(Path("/var/lib/dpkg/updates").iterdir()):
         run(
             "env",
@@ -183,6 +189,15 @@ def finish_interrupted() -> None:
             "-a",
             timeout=APT_SECONDS,
         )
+
+
+def _is_busy() -> bool:
+    with Path("/var/lib/dpkg/lock-frontend").open("a") as lock:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return True
+    return False
 
 
 def _words(install: dict[str, str], remove: list[str]) -> list[str]:

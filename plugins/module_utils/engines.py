@@ -153,9 +153,18 @@ def reload_engine(engine: dict[str, Any]) -> None:
         restart(engine["unit"])
 
 
-def await_engine(engine: dict[str, Any], injection: str = "") -> None:
+def restart_engine(engine: dict[str, Any], kubelet_unit: str) -> None:
+    """After its packages changed. Not every package restarts it, and the kubelet reads its version once."""
+    run("systemctl", "unmask", engine["unit"])
+    run("systemctl", "enable", engine["unit"])
+    restart(engine["unit"])
+    await_engine(engine)
+    restart(kubelet_unit)
+
+
+def await_engine(engine: dict[str, Any], injection: str = "", seconds: float = START_SECONDS) -> None:
     """Until it answers and, if `injection` is given, can serve it. Docker's reload takes a moment."""
-    deadline, answered = time.monotonic() + START_SECONDS, False
+    deadline, answered = time.monotonic() + seconds, False
     while True:
         try:
             loaded = ask(engine)["loaded"]

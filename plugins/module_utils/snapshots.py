@@ -9,20 +9,19 @@ from pathlib import Path
 from typing import Any, Iterable
 
 from .commands import InstallError, run
-from .engines import ask, await_engine, reload_engine
+from .engines import await_engine, reload_engine, restart_engine
 from .families import family_of
 from .files import content_of, put
 from .packages import MANAGERS, own_files, relevant
 from .record import INSTALLER_STATE, RECORD
-from .services import restart
 from .units import OWN_FILES, SYSTEMD, UNITS, start, stop_all
 
 SNAPSHOT = INSTALLER_STATE / "snapshot"
 MANIFEST = SNAPSHOT / "host.json"
-NEEDED = (
-    SNAPSHOT / "needed"
-)  # The host has begun to change. Without this the snapshot may be long out of date.
+# The host has begun to change. Without this the snapshot may be long out of date.
+NEEDED = SNAPSHOT / "needed"
 VERSION = 1
+RESTART_SECONDS = 20  # for an engine that some run is just restarting
 
 
 def take(manager_name: str, engine: dict[str, Any], kubelet_unit: str, files: Iterable[str]) -> bool:
@@ -48,6 +47,15 @@ def take(manager_name: str, engine: dict[str, Any], kubelet_unit: str, files: It
     return True
 
 
+def release() -> bool:
+    """A host that was never changed gets back the package sources that it had before the download."""
+    if MANIFEST.exists() and not NEEDED.exists():
+        manifest = _load()
+        patterns = MANAGERS[manifest["manager"]].OWN_FILES
+        _put_all({path: data for path, data in _files_of(manifest).items() if any(map(path.match, patterns))})
+    return discard()
+
+
 def discard() -> bool:
     existed = MANIFEST.exists()
     NEEDED.unlink(missing_ok=True)
@@ -63,7 +71,7 @@ def is_half_changed() -> bool:
     manager = MANAGERS[manifest["manager"]]
     try:
         manager.finish_interrupted()
-        ask(manifest["engine"])
+        await_engine(manifest["engine"], seconds=RESTART_SECONDS)
     except InstallError:
         return True
     return not all(package["whole"] for package in relevant(manager).values())
@@ -79,9 +87,7 @@ def restore() -> set[str]:
         for name in {*then, *now}
         if then.get(name, {}).get("version") != now.get(name, {}).get("version") or not now[name]["whole"]
     }
-    wanted: dict[Path, bytes | None] = dict.fromkeys(own_files(manager))
-    for name, text in manifest["files"].items():
-        wanted[Path(name)] = None if text is None else base64.b64decode(text)
+    wanted = _files_of(manifest)
     differing = {path for path, data in wanted.items() if content_of(path) != data}
     of_engine = differing - {*OWN_FILES, RECORD, *own_files(manager)}
     if wanted[SYSTEMD / UNITS[-1]] is None:
@@ -104,13 +110,12 @@ def restore() -> set[str]:
     return moved
 
 
-def restart_engine(engine: dict[str, Any], kubelet_unit: str) -> None:
-    """After its packages changed. Not every package restarts it, and the kubelet reads its version once."""
-    run("systemctl", "unmask", engine["unit"])
-    run("systemctl", "enable", engine["unit"])
-    restart(engine["unit"])
-    await_engine(engine)
-    restart(kubelet_unit)
+def _files_of(manifest: dict[str, Any]) -> dict[Path, bytes | None]:
+    """None for a file that must not exist."""
+    files: dict[Path, bytes | None] = dict.fromkeys(own_files(MANAGERS[manifest["manager"]]))
+    for name, text in manifest["files"].items():
+        files[Path(name)] = None if text is None else base64.b64decode(text)
+    return files
 
 
 def _put_all(wanted: dict[Path, bytes | None]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.commands import finish
-from ..module_utils.snapshots import restart_engine
+from ..module_utils.engines import restart_engine
 
 DOCUMENTATION = """
 module: engine_restart

@@ -36,7 +36,7 @@ def act(module: Any) -> dict[str, Any]:
         put(snapshots.NEEDED, b"")
         return {"changed": True}
     if state == "absent":
-        return {"changed": snapshots.discard()}
+        return {"changed": snapshots.release()}
     due = snapshots.is_half_changed() if state == "repaired" else snapshots.NEEDED.exists()
     return {"changed": due, "families": sorted(snapshots.restore()) if due else []}
 

@@ -33,6 +33,8 @@ def assess(hosts: dict[str, Facts], cluster: Facts, purpose: str) -> Facts:
     if purpose != "inspect":
         problems += _cluster(cluster, version_sets.values(), purpose)
         warnings += [chosen["warning"] for chosen in version_sets.values() if "warning" in chosen]
+    if purpose == "migrate":
+        problems += _no_first_node([cluster["nodes"][node] for node in names.values() if node])
     for name, host in hosts.items():
         node, found = names[name], []
         doubts: list[str] = []
@@ -83,13 +85,25 @@ def _cluster(cluster: Facts, version_sets: Iterable[Facts], purpose: str) -> Ite
     if cluster["kubeshare_controllers"] and purpose != "migrate":
         yield (
             f"KubeShare runs ({some_of(cluster['kubeshare_controllers'])}), and each SharePod would have two "
-            "controllers. Run playbooks/migrate.yml."
+            "controllers. Run migrate.yml."
+        )
+
+
+def _no_first_node(nodes: list[Facts]) -> Iterator[str]:
+    if nodes and all(node["stalling_budgets"] for node in nodes):
+        budgets = {budget for node in nodes for budget in node["stalling_budgets"]}
+        yield (
+            "No node can go first: its shares could run nowhere else until it has moved, and disruption "
+            f"budgets keep some of them ({some_of(budgets)}). Drain one node with kubectl, or relax those."
         )
 
 
 def _node(name: str, node: Facts, purpose: str) -> Iterator[str]:
     if node["rollout"] and purpose == "install":
-        yield f"a run of {node['rollout']['playbook']}.yml was interrupted on {name}. Run that again."
+        run = f"{node['rollout']['playbook']}.yml" + " with gpuslice_migrate_back" * node["rollout"].get(
+            "back", False
+        )
+        yield f"a run of {run} was interrupted on {name}. Run that again."
     if not node["ready"] and not node["rollout"]:
         yield f"the node {name} is not Ready. Repair it, or leave it out with --limit."
     for system, pod in node["rivals"].items():
@@ -99,23 +113,18 @@ def _node(name: str, node: Facts, purpose: str) -> Iterator[str]:
                 f"then run migrate.yml."
             )
         elif purpose != "migrate":
-            yield (
-                f"{system} serves this node ({pod}), and both would hand out its GPUs. "
-                f"Run playbooks/migrate.yml."
-            )
+            yield (f"{system} serves this node ({pod}), and both would hand out its GPUs. Run migrate.yml.")
     # On a node that is ours, such a pod is one that the scheduler is about to place.
     if node["foreign_gpu_pods"] and not node["enabled"] and purpose != "migrate":
         yield (
             f"gpuslice would give away the GPUs of {some_of(node['foreign_gpu_pods'])}. "
-            "Run playbooks/migrate.yml, which waits for them."
+            "Run migrate.yml, which waits for them."
         )
 
 
 def _toolkit_change(host: Facts) -> Iterator[str]:
     if change := host["plan"].get("packages", {}).get("changes", {}).get("toolkit"):
-        yield (
-            f"the toolkit would go from {' to '.join(change)} under running pods. Run playbooks/upgrade.yml."
-        )
+        yield (f"the toolkit would go from {' to '.join(change)} under running pods. Run upgrade.yml.")
 
 
 def _losing_access(host: Facts, node: Facts) -> Iterator[str]:

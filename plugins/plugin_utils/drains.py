@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 import time
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from .kube import Cluster, RefusedError, Resource
-from .pods import LIVE, controller_kind, full_name, holds_foreign_gpu, is_placed, is_probe, is_vgpu_holder
+from .pods import (
+    LIVE,
+    controller_kind,
+    full_name,
+    holds_foreign_gpu,
+    is_placed,
+    is_probe,
+    is_vgpu_holder,
+    path_of,
+)
+from .run_lock import require_lock
 
 POLL_SECONDS = 1
 OWN_PODS_SECONDS = 90
+CONCERNED: dict[str, Callable[[Resource], bool]] = {
+    "all": bool,
+    "foreign": holds_foreign_gpu,
+    "placed": is_placed,
+}
 
 
 class Occupants(NamedTuple):
@@ -18,14 +33,19 @@ class Occupants(NamedTuple):
     ours: list[Resource]  # they restart in place if they cannot move
 
 
+class Terms(NamedTuple):
+    seconds: float  # for Jobs and bare pods to end, and budgets to allow
+    stopping_seconds: float  # the least that evictions get, however late they begin
+    force: bool  # after `seconds`, evict those that should have ended
+
+
 def sort_pods(pods: list[Resource], scope: str) -> Occupants:
     """`scope` is "all", "foreign" (the old system's GPU pods) or "placed" (ours). DaemonSets' pods come back
     on a cordoned node, so they count only with "+daemonsets", once no plugin would give them a GPU."""
     kind = scope.partition("+")[0]
-    concerns = {"all": bool, "foreign": holds_foreign_gpu, "placed": is_placed}[kind]
     staying = ("Node",) if scope.endswith("+daemonsets") else ("Node", "DaemonSet")
     occupants = Occupants([], [], [])
-    for pod in filter(concerns, pods):
+    for pod in filter(CONCERNED[kind], pods):
         if controller_kind(pod) in staying or is_probe(pod) or is_vgpu_holder(pod):
             continue
         if (
@@ -47,20 +67,22 @@ def pods_on(cluster: Cluster, node: str) -> list[Resource]:
     return list(cluster.items("/api/v1/pods", fieldSelector=f"{LIVE},spec.nodeName={node}"))
 
 
-def drain(cluster: Cluster, node: str, scope: str, seconds: float, force_seconds: float) -> list[str]:
-    """Gives the pods that held the node at the deadline. With `force_seconds`, those that should have ended
-    by themselves are then evicted too. Disruption budgets hold either way."""
-    began = time.monotonic()
+def drain(cluster: Cluster, node: str, scope: str, terms: Terms) -> list[str]:
+    """Gives the pods that held the node at the deadline. Disruption budgets hold even under force."""
+    began, deadline, evicting = time.monotonic(), terms.seconds, False
     while True:
+        require_lock(cluster)  # This worker outlives an ansible-playbook that is killed.
         waited = time.monotonic() - began
         occupants = sort_pods(pods_on(cluster, node), scope)
         held = {full_name(pod): "has not ended" for pod in occupants.finishing}
-        if not held or (force_seconds and waited >= seconds):
+        if not held or (terms.force and waited >= terms.seconds):
+            if not evicting:
+                deadline, evicting = max(deadline, waited + terms.stopping_seconds), True
             held = {full_name(pod): evict(cluster, pod) for pod in occupants.finishing + occupants.evictable}
         if not held:
             _move_our_pods(cluster, node, scope)
             return []
-        if waited >= seconds + force_seconds:
+        if waited >= deadline:
             return [f"{name} {reason}" for name, reason in sorted(held.items())]
         time.sleep(POLL_SECONDS)
 
@@ -76,11 +98,7 @@ def evict(cluster: Cluster, pod: Resource) -> str:
     }
     if "deletionTimestamp" not in metadata:
         try:
-            cluster.call(
-                "POST",
-                f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/eviction",
-                eviction,
-            )
+            cluster.call("POST", f"{path_of(pod)}/eviction", eviction)
         except RefusedError as error:
             return (
                 "is kept by its disruption budget" if error.status == 429 else f"cannot be evicted ({error})"
@@ -96,6 +114,7 @@ def _move_our_pods(cluster: Cluster, node: str, scope: str) -> None:
             cluster.items("/api/v1/nodes", labelSelector=selector, fieldSelector="spec.unschedulable=false")
         ):
             return
+        require_lock(cluster)
         for pod in pods:
             evict(cluster, pod)
         time.sleep(POLL_SECONDS)

@@ -100,7 +100,7 @@ def _kubelet_hold(host: Facts) -> Iterator[str]:
 
 
 def _disruptions(host: Facts, changes: Facts) -> Iterator[str]:
-    advice = "Run playbooks/upgrade.yml, which drains the node first."
+    advice = "Run upgrade.yml, which drains the node first."
     for family in ("engine", "driver"):
         if family in changes and (family == "engine" or host["driver"].get("cure") != "install"):
             yield (

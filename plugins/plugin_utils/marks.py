@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from ..module_utils.commands import InstallError
 from .kube import Resource
 
 ENABLED = "gpuslice.io/enabled"  # "pending" while migrate.yml takes the node over
@@ -11,7 +12,9 @@ IMAGE_PREFIX = "image.gpuslice.io/"
 ROLLOUT = "gpuslice.io/rollout"
 PAUSED = "gpuslice.io/paused"
 INVENTORY = "gpuslice.io/inventory"
+CORDONED_GPUS = "gpuslice.io/cordoned-gpus"
 READY_CONDITION = "GpusliceReady"
+VERSION = 1
 
 
 def image_label(image: str) -> str:
@@ -19,15 +22,41 @@ def image_label(image: str) -> str:
     return IMAGE_PREFIX + image.rpartition(":")[2]
 
 
+def write_record(fields: Resource) -> str:
+    return json.dumps({"version": VERSION, **fields})
+
+
+def read_record(text: str, where: str) -> Resource:
+    """Its fields, without the version."""
+    try:
+        fields = dict(json.loads(text))
+    except (TypeError, ValueError) as error:
+        raise InstallError(f"{where} is damaged ({error}). Correct it, or remove it.") from error
+    if fields.pop("version", VERSION) != VERSION:
+        raise InstallError(f"{where} is from a later gpuslice. Finish that release's run first.")
+    return fields
+
+
 def rollout_of(node: Resource) -> Resource:
-    state: Resource = json.loads(node["metadata"].get("annotations", {}).get(ROLLOUT, "{}"))
-    return state
+    text = node["metadata"].get("annotations", {}).get(ROLLOUT)
+    return read_record(text, f"{ROLLOUT} of {node['metadata']['name']}") if text else {}
 
 
 def gpus_of(node: Resource) -> list[Resource]:
     """The healthy ones."""
     inventory = json.loads(node["metadata"].get("annotations", {}).get(INVENTORY, '{"gpus": []}'))
     return [gpu for gpu in inventory["gpus"] if gpu.get("healthy", True)]
+
+
+def all_cards_cordoned(node: Resource) -> bool:
+    listed = node["metadata"].get("annotations", {}).get(CORDONED_GPUS, "").lower().replace(",", " ").split()
+    return bool(listed) and all({gpu["uuid"].lower(), str(gpu["index"])} & {*listed} for gpu in gpus_of(node))
+
+
+def without_verdict(node: Resource) -> Resource:
+    """A merge patch for the node's status."""
+    conditions = node.get("status", {}).get("conditions", [])
+    return {"status": {"conditions": [c for c in conditions if c["type"] != READY_CONDITION]}}
 
 
 def label_changes(
@@ -55,9 +84,7 @@ def erasure(node: Resource, keep_images: bool) -> Resource:
     annotations = {
         key: None for key in metadata.get("annotations", {}) if key.startswith(ours) and key != ROLLOUT
     }
-    conditions = [
-        condition for condition in status.get("conditions", []) if condition["type"] != READY_CONDITION
-    ]
+    conditions = without_verdict(node)["status"]["conditions"]
     if not (labels or annotations or conditions != status.get("conditions", [])):
         return {}
     resources = dict.fromkeys(("gpuslice.io/slot", "aliyun.com/gpu-count"))

@@ -6,13 +6,18 @@ from .kube import Resource
 
 PLACEMENT_ANNOTATION = "gpuslice.io/placement"
 LIVE = "status.phase!=Succeeded,status.phase!=Failed"
-FOREIGN_GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/gpu.shared", "aliyun.com/gpu-mem")
+GPUSHARE_RESOURCE = "aliyun.com/gpu-mem"
+FOREIGN_GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/gpu.shared", GPUSHARE_RESOURCE)
 PROBE_LABEL = "gpuslice.io/probe"
 KUBESHARE_MARKS = ("kubeshare/GPUID", "sharedgpu/gpu_uuid")
 
 
 def full_name(pod: Resource) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+
+
+def path_of(pod: Resource) -> str:
+    return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
 
 
 def is_placed(pod: Resource) -> bool:
@@ -42,7 +47,11 @@ def is_vgpu_holder(pod: Resource) -> bool:
     return bool(pod["metadata"].get("labels", {}).get("kubeshare/role") == "dummyPod")
 
 
-def holds_foreign_gpu(pod: Resource) -> bool:
+def holds_foreign_share(pod: Resource) -> bool:
+    return holds_foreign_gpu(pod, (GPUSHARE_RESOURCE,))
+
+
+def holds_foreign_gpu(pod: Resource, resources: tuple[str, ...] = FOREIGN_GPU_RESOURCES) -> bool:
     """Whether the pod uses a GPU that gpuslice would take for free."""
     annotations = pod["metadata"].get("annotations", {})
     if "gpuslice.io/request" not in annotations and any(mark in annotations for mark in KUBESHARE_MARKS):
@@ -51,7 +60,7 @@ def holds_foreign_gpu(pod: Resource) -> bool:
     return not is_placed(pod) and any(
         container.get("resources", {}).get("limits", {}).get(resource, "0") != "0"
         for container in containers
-        for resource in FOREIGN_GPU_RESOURCES
+        for resource in resources
     )
 
 

@@ -91,7 +91,7 @@ def failed(detail: str) -> dict[str, str]:
 def skipped() -> dict[str, str]:
     return {
         "outcome": "skipped",
-        "detail": f"pods have booked the GPUs; none has {PROBE_MEMORY_MIB} MiB free",
+        "detail": f"the GPUs are booked or cordoned; none has {PROBE_MEMORY_MIB} MiB free",
     }
 
 

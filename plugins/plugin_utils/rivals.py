@@ -5,13 +5,12 @@ What was changed is noted on the changed object itself, so any later run can und
 
 from __future__ import annotations
 
-import json
 from typing import Iterator
 
 from ..module_utils.commands import InstallError
 from .kube import Cluster, Resource, wait_until_none
-from .marks import ENABLED
-from .pods import LIVE, controller_kind, full_name, is_placed
+from .marks import ENABLED, read_record, write_record
+from .pods import LIVE, controller_kind, full_name, is_placed, path_of
 
 NVIDIA, OPERATOR, GPUSHARE, KUBESHARE = "NVIDIA's device plugin", "the GPU Operator", "gpushare", "KubeShare"
 MIGRATABLE = (NVIDIA, GPUSHARE, KUBESHARE)
@@ -23,7 +22,8 @@ IMAGES = {
     "kubeshare": KUBESHARE,
     "projecthami/hami": "HAMi",
 }
-KUBESHARE_CONTROLLERS = "app in (kubeshare-scheduler,kubeshare-device-manager)"
+KUBESHARE_APPS = ("kubeshare-scheduler", "kubeshare-device-manager")
+KUBESHARE_CONTROLLERS = f"app in ({','.join(KUBESHARE_APPS)})"
 BEFORE = "gpuslice.io/before-migration"
 SAVED_PODS = "/api/v1/namespaces/kube-system/configmaps/gpuslice-migration"
 SHAREPOD_TYPE = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/sharepods.kubeshare.nthu"
@@ -79,10 +79,7 @@ def stand_down(cluster: Cluster, timeout: float) -> Iterator[str]:
             yield f"the DaemonSet {full_name(item)} keeps off gpuslice's nodes"
     for item in cluster.items("/apis/apps/v1/deployments"):
         labels = item["spec"]["template"]["metadata"].get("labels", {})
-        if (
-            labels.get("app") in ("kubeshare-scheduler", "kubeshare-device-manager")
-            and item["spec"]["replicas"]
-        ):
+        if labels.get("app") in KUBESHARE_APPS and item["spec"]["replicas"]:
             _note(item, {"replicas": item["spec"]["replicas"]})
             item["spec"]["replicas"] = 0
             cluster.call("PUT", _path("deployments", item), item)
@@ -90,9 +87,7 @@ def stand_down(cluster: Cluster, timeout: float) -> Iterator[str]:
     for pod in kubeshare_controllers(cluster):
         if not controller_kind(pod):  # KubeShare's own manifests have bare pods.
             _save(cluster, pod)
-            cluster.remove(
-                f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
-            )
+            cluster.remove(path_of(pod))
             yield f"the pod {full_name(pod)} is stopped"
     if running := wait_until_none(lambda: list(map(full_name, kubeshare_controllers(cluster))), timeout):
         raise InstallError(
@@ -113,7 +108,9 @@ def lift_fences(cluster: Cluster) -> Iterator[str]:
 def _restore(cluster: Cluster, kind: str) -> Iterator[str]:
     for item in cluster.items(f"/apis/apps/v1/{kind}"):
         if BEFORE in item["metadata"].get("annotations", {}):
-            before = json.loads(item["metadata"]["annotations"].pop(BEFORE))
+            before = read_record(
+                item["metadata"]["annotations"].pop(BEFORE), f"{BEFORE} of {full_name(item)}"
+            )
             if "affinity" in before:
                 item["spec"]["template"]["spec"]["affinity"] = before.pop("affinity")
             item["spec"].update(before)
@@ -130,16 +127,16 @@ def restart_kubeshare(cluster: Cluster) -> Iterator[str]:
         for version in definition["spec"]["versions"]:  # KubeShare writes the status with the rest.
             version.pop("subresources", None)
         cluster.call("PUT", SHAREPOD_TYPE, definition)
-    for pod in map(json.loads, (saved or {}).get("data", {}).values()):
-        pods = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods"
-        if not cluster.find(f"{pods}/{pod['metadata']['name']}"):
-            cluster.call("POST", pods, pod)
+    for key, text in (saved or {}).get("data", {}).items():
+        pod = read_record(text, f"{key} in the ConfigMap gpuslice-migration")
+        if not cluster.find(path_of(pod)):
+            cluster.call("POST", path_of(pod).rpartition("/")[0], pod)
             yield f"the pod {full_name(pod)} runs again"
     cluster.remove(SAVED_PODS)
 
 
 def _note(item: Resource, before: Resource) -> None:
-    item["metadata"].setdefault("annotations", {})[BEFORE] = json.dumps(before)
+    item["metadata"].setdefault("annotations", {})[BEFORE] = write_record(before)
 
 
 def _path(kind: str, item: Resource) -> str:
@@ -154,5 +151,5 @@ def _save(cluster: Cluster, pod: Resource) -> None:
         cluster.call("POST", collection, {"metadata": {"name": name}})
     cluster.patch(
         SAVED_PODS,
-        {"data": {full_name(pod).replace("/", "_"): json.dumps({"metadata": metadata, "spec": spec})}},
+        {"data": {full_name(pod).replace("/", "_"): write_record({"metadata": metadata, "spec": spec})}},
     )

@@ -14,7 +14,7 @@ import time
 from typing import Callable
 
 from ..module_utils.commands import InstallError
-from .kube import Cluster, RefusedError, Resource
+from .kube import Cluster, RefusedError, Resource, UnreachableError
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 LEASE = f"{LEASES}/gpuslice-installer"
@@ -45,8 +45,10 @@ def hold_lock(connect: Callable[[], Cluster]) -> None:
     os.close(writer)
     os.waitpid(child, 0)
     with os.fdopen(reader) as answers:
-        if (answer := answers.read()) != "held":
-            raise InstallError(answer or "The lock on the cluster could not be taken.")
+        outcome, _, reason = answers.read().partition(" ")
+    if outcome != "held":
+        kind = UnreachableError if outcome == UnreachableError.__name__ else InstallError
+        raise kind(reason or "The lock on the cluster could not be taken.")
 
 
 def _keep(connect: Callable[[], Cluster], holder: str, playbook: int, answers: int) -> None:
@@ -56,7 +58,7 @@ def _keep(connect: Callable[[], Cluster], holder: str, playbook: int, answers: i
             cluster.require_administrator()
             _acquire(cluster, holder)
         except InstallError as error:
-            answer.write(str(error))
+            answer.write(f"{type(error).__name__} {error}")
             return
         answer.write("held")
     renewed = time.monotonic()

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from .drains import pods_on
 from .kube import Cluster, RefusedError, Resource, wait_until_none
+from .marks import all_cards_cordoned
 from .pods import PROBE_LABEL, is_placed, is_probe, why_not_ready
 from .probes import PROBE_NODE, found_no_room, node_obstacle
 
 
 class Ending(NamedTuple):
-    kind: str  # succeeded, failed, crowded (others have booked the GPUs) or stuck
+    kind: str  # succeeded, failed, crowded (the GPUs are booked or cordoned) or stuck
     words: str
 
 
@@ -62,11 +63,14 @@ class Trials:
         nodes = {node["metadata"]["name"]: node for node in self._cluster.items("/api/v1/nodes", **selector)}
         for key in list(self._unstarted):
             if node := nodes.get(self._manifests[key]["spec"]["nodeName"]):
-                self._unstarted[key] = node_obstacle(node) or self._start(key)
+                self._unstarted[key] = node_obstacle(node) or self._start(key, node)
                 if not self._unstarted[key]:
                     del self._unstarted[key]
 
-    def _start(self, key: str) -> str:
+    def _start(self, key: str, node: Resource) -> str:
+        if all_cards_cordoned(node):
+            self._endings[key] = Ending("crowded", "")
+            return ""
         try:
             # A dry run first, or waiting for the webhook would start and delete a pod at each look.
             pod = self._cluster.call("POST", f"{self._namespace}/pods", self._manifests[key], dryRun="All")

@@ -12,6 +12,7 @@ from gpuslice.core.inventory import Gpu, Inventory
 from tests.lab.shell import REPOSITORY
 
 GIB = 1 << 30
+SHARE = {"gpuslice.io/milligpu": 100, "gpuslice.io/memory": "1Gi"}
 NAMESPACE = "gpuslice-system"
 DEFAULTS = yaml.safe_load((REPOSITORY / "roles/gpuslice/defaults/main.yml").read_text())
 
@@ -74,3 +75,23 @@ def pod(name, namespace="default", limits=None, annotations=None, labels=None, k
 
 def share(name, milligpu, **fields):
     return pod(name, limits={names.MILLIGPU: milligpu}, **fields)
+
+
+def deployment(name, replicas, limits=SHARE, **spec):
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod("", limits=limits, **spec)["spec"]}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name},
+        "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template},
+    }
+
+
+def budget(name, least):
+    spec = {"minAvailable": least, "selector": {"matchLabels": {"app": name}}}
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": name},
+        "spec": spec,
+    }

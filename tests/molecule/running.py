@@ -1,18 +1,18 @@
-"""Running molecule and the playbooks as an operator would, and watching the cluster meanwhile."""
+"""Running molecule and the playbooks as an operator would, and looking at what they left."""
 
 import json
 import os
 import re
 import subprocess
 import sys
-import threading
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.manifests import container, pod
-from tests.lab.shell import DIES_WITH_US, REPOSITORY, LabError, run
+from tests.cluster.manifests import SHARE, container, pod
+from tests.cluster.nodes.workspace import is_ready
+from tests.lab.shell import DIES_WITH_US, REPOSITORY, run, wait_for
 
 SCENARIO = [pytest.mark.soak, pytest.mark.replaces_lab, pytest.mark.timeout(1800)]
 ENVIRONMENT = {
@@ -21,7 +21,18 @@ ENVIRONMENT = {
     "COLUMNS": "200",
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 }
-SHARE = {"gpuslice.io/milligpu": 100, "gpuslice.io/memory": "1Gi"}
+TOOLKIT = (
+    "nvidia-container-toolkit",
+    "nvidia-container-toolkit-base",
+    "libnvidia-container-tools",
+    "libnvidia-container1",
+)
+
+
+def with_toolkit(version, base="toolkit-1.20"):
+    """The variables that choose that version of the toolkit."""
+    chosen = {"extends": base, "toolkit": {"apt": dict.fromkeys(TOOLKIT, version)}}
+    return {"extra_version_sets": {"chosen": chosen}, "version_set": "chosen"}
 
 
 def molecule(lab):
@@ -57,6 +68,23 @@ def play(lab, playbook, *options, succeeds=True, checkout=REPOSITORY, **variable
     return " ".join((result.stdout + result.stderr).split())
 
 
+@contextmanager
+def killed_afterwards(lab, playbook, log, **variables):
+    """Only ansible-playbook is killed. Its workers must end by themselves."""
+    with log.open("w") as output:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        process = subprocess.Popen(
+            command(lab, playbook, **variables), cwd=REPOSITORY, env=ENVIRONMENT, **streams
+        )
+    with process:
+        try:
+            yield
+            workers = run(["pgrep", "--parent", str(process.pid)], check=False).stdout.split()
+        finally:
+            process.kill()
+    wait_for("its workers to end", lambda: not any(Path(f"/proc/{pid}/cwd").exists() for pid in workers))
+
+
 def changes(output):
     return sum(map(int, re.findall(r"changed=(\d+)", output)))
 
@@ -71,33 +99,6 @@ def fingerprint(host):
     """Of all that an install may touch."""
     files = "find /etc /opt /usr/share/keyrings -type f ! -name ld.so.cache | sort | xargs sha256sum"
     return host.run(f"{files}; dpkg --get-selections; dpkg-query --show").stdout
-
-
-def deployment(name, replicas, limits=SHARE, **spec):
-    template = {"metadata": {"labels": {"app": name}}, "spec": pod("", limits=limits, **spec)["spec"]}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": name},
-        "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template},
-    }
-
-
-def budget(name, least):
-    spec = {"minAvailable": least, "selector": {"matchLabels": {"app": name}}}
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": {"name": name},
-        "spec": spec,
-    }
-
-
-def is_ready(item):
-    conditions = item["status"].get("conditions", [])
-    return "deletionTimestamp" not in item["metadata"] and any(
-        c["type"] == "Ready" and c["status"] == "True" for c in conditions
-    )
 
 
 def containers(space):
@@ -125,24 +126,3 @@ def check_access(space, **spec):
     host.run("systemctl daemon-reload")
     assert json.loads(space.run("share", "python", "-m", "gpuslice.probe").stdout)["ok"]
     space.clear()
-
-
-@contextmanager
-def sampling(probe):
-    """Gives a list that fills with the probe's answers."""
-    samples, done = [], threading.Event()
-
-    def sample():
-        while not done.wait(1):
-            try:
-                samples.append(probe())
-            except LabError:
-                continue
-
-    thread = threading.Thread(target=sample)
-    thread.start()
-    try:
-        yield samples
-    finally:
-        done.set()
-        thread.join()

@@ -2,22 +2,14 @@
 
 import json
 
-from tests.cluster.manifests import pod
+from tests.cluster.manifests import SHARE, deployment, pod
+from tests.cluster.nodes.workspace import is_ready
 from tests.lab import engine_packages
 from tests.lab.binaries import conda_environment
 from tests.lab.cache import cached
 from tests.lab.shell import run, wait_for
 from tests.lab.spec import GATEWAY
-from tests.molecule.running import (
-    SCENARIO,
-    SHARE,
-    check_access,
-    deployment,
-    is_ready,
-    molecule,
-    play,
-    versions,
-)
+from tests.molecule.running import SCENARIO, check_access, molecule, play, versions
 
 pytestmark = SCENARIO
 LAB = {"engine": "docker-20.10", "kubernetes": "1.23.6", "hosts": 1}

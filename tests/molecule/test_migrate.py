@@ -2,17 +2,18 @@
 
 import re
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.manifests import container, pod
-from tests.cluster.nodes.workspace import Workspace
+from tests.cluster.manifests import budget, container, deployment, pod
+from tests.cluster.nodes.workspace import Workspace, is_ready
+from tests.cluster.sampling import sampling
 from tests.cluster.services import new_namespace
+from tests.lab.packages import CANNOT_BE_INSTALLED
 from tests.lab.shell import wait_for
 from tests.lab.spec import PAUSE_IMAGE
-from tests.molecule.running import SCENARIO, budget, deployment, is_ready, play, sampling
+from tests.molecule.running import SCENARIO, play, with_toolkit
 
 pytestmark = SCENARIO
 LAB = {"hosts": 2, "gpus": 4}
@@ -164,26 +165,50 @@ def test_pods_run_under_the_old_systems_and_site_refuses(space):
     assert "gpu-2: these pods have GPUs" not in output
 
 
+def test_migrate_refuses_budgets_that_let_no_node_go_first(space):
+    """gpushare's resource is put on the nodes by hand."""
+    lab, offer = space.lab, '{"status": {"capacity": {"aliyun.com/gpu-mem": %s}}}'
+    for node in lab.hosts:
+        lab.kubectl("patch", "node", node, "--subresource=status", "--type=merge", "--patch", offer % 2)
+    space.apply(deployment("infer", 4, {"aliyun.com/gpu-mem": 1}), budget("infer", 3))
+    space.await_running(8)
+
+    output = play(lab, "migrate", succeeds=False)
+
+    assert "No node can go first" in output
+    assert "(work/infer)" in output
+    assert lab.get("pod", "kubeshare-device-manager", "--namespace=kube-system")
+    space.kubectl("scale", "deployment/infer", "--replicas=2")
+    space.kubectl("delete", "poddisruptionbudget/infer")
+
+
 @pytest.mark.usefixtures("watched")
-def test_migrate_waits_for_a_job_and_takes_both_nodes_over(space):
+def test_migrate_waits_for_a_job_and_gives_a_node_that_fails_back_to_the_old_plugin(space):
     lab = space.lab
-    with ThreadPoolExecutor() as pool:
-        migration = pool.submit(play, lab, "migrate")
-        wait_for(
-            "the cordon",
-            lambda: migration.done() or lab.get("node", "gpu-1")["spec"].get("unschedulable"),
-            600,
-        )
-        assert is_ready(space.pods()["job"])
-        space.kubectl("delete", "pod", "job")
-        assert "gpu-1 done gpuslice: none" in migration.result()
+
+    output = play(lab, "migrate", succeeds=False, drain_seconds=3, **with_toolkit(CANNOT_BE_INSTALLED))
+
+    assert "gpu-1 skipped work/job has not ended gpu-2 FAILED, rolled back" in output
+    assert is_ready(space.pods()["job"])
+    assert lab.get("node", "gpu-2")["status"]["allocatable"]["nvidia.com/gpu"] == "4"
+    assert not any(node["spec"].get("unschedulable") for node in lab.items("nodes"))
+
+
+@pytest.mark.usefixtures("watched")
+def test_migrate_takes_both_nodes_over(space):
+    lab = space.lab
+    space.kubectl("delete", "pod", "job")
+
+    assert "gpu-1 done gpuslice: none" in play(lab, "migrate")
+
     wait_for(
         "all pods to be ours",
-        lambda: sum(is_ours(p) and is_ready(p) for p in space.pods().values()) == 3,
+        lambda: sum(is_ours(p) and is_ready(p) for p in space.pods().values()) == 5,
         explain=space.events,
     )
     assert space.gpus_seen("notebook")[0]["total_bytes"] < 4 << 30
     assert lab.items("pods", "--namespace=kube-system") == []
+    space.kubectl("delete", "deployment/infer", "--cascade=foreground")
 
 
 @pytest.mark.usefixtures("watched")

@@ -3,14 +3,14 @@
 import json
 from pathlib import Path
 
-from tests.cluster.manifests import pod
+from tests.cluster.manifests import SHARE, pod
 from tests.cluster.nodes.breaking import await_condition, broken
 from tests.lab.binaries import architecture
 from tests.lab.shell import wait_for
 from tests.lab.spec import GATEWAY, PAUSE_IMAGE
 from tests.molecule.running import (
     SCENARIO,
-    SHARE,
+    TOOLKIT,
     check_access,
     containers,
     fingerprint,
@@ -21,12 +21,6 @@ from tests.molecule.running import (
 
 pytestmark = SCENARIO
 LAB = {"hosts": 2}
-TOOLKIT = (
-    "nvidia-container-toolkit",
-    "nvidia-container-toolkit-base",
-    "libnvidia-container-tools",
-    "libnvidia-container1",
-)
 SITE_CONFIG = "/etc/containerd/site.d/cri.toml"
 PASSWORD = "correct-horse-battery"
 REPOSITORY = f"http://{GATEWAY}/libnvidia-container"

@@ -2,39 +2,31 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 
-from tests.cluster.manifests import container, pod
+from tests.cluster.command import gpuslice
+from tests.cluster.manifests import SHARE, budget, container, deployment, pod
+from tests.cluster.nodes.workspace import is_ready
+from tests.cluster.sampling import sampling
 from tests.lab import engine_packages
 from tests.lab.packages import CANNOT_BE_INSTALLED, CANNOT_START_CONTAINERS
-from tests.lab.shell import REPOSITORY, run, wait_for
+from tests.lab.shell import REPOSITORY, wait_for
 from tests.lab.spec import NEWER_DRIVER_VERSION
 from tests.molecule.running import (
-    ENVIRONMENT,
     SCENARIO,
-    SHARE,
-    budget,
-    command,
+    TOOLKIT,
     containers,
-    deployment,
     fingerprint,
-    is_ready,
+    killed_afterwards,
     play,
-    sampling,
     versions,
+    with_toolkit,
 )
 
 pytestmark = SCENARIO
 LAB = {"hosts": 3}
 REPLICAS, BUDGET = 4, 3
-TOOLKIT = (
-    "nvidia-container-toolkit",
-    "nvidia-container-toolkit-base",
-    "libnvidia-container-tools",
-    "libnvidia-container1",
-)
 SPIN = [
     "gpuslice-load",
     "spin",
@@ -43,12 +35,13 @@ SPIN = [
     "--sync-every=5",
     "--period-us=500000",
 ]
+NEWER_DRIVER = [f"nvidia-driver={NEWER_DRIVER_VERSION}-1"]
 HOOK_DIGEST = ["sha256sum", "/usr/lib/gpuslice/libgpuslice.so"]
 
 
 def prepare(lab):
     engine_packages.publish_containerd_io()
-    lab.set_variables(gpuslice_version_set="toolkit-1.19", gpuslice_upgrade_serial=2)
+    lab.set_variables(gpuslice_version_set="toolkit-1.19", gpuslice_upgrade_serial=3)
     lab.install()
 
 
@@ -86,14 +79,14 @@ def loaded(space):
     ]
 
 
-@pytest.fixture(scope="module")
-def next_release(tmp_path_factory):
-    """This checkout with another hook and other Python code."""
-    copy = tmp_path_factory.mktemp("next") / "gpuslice"
+def copy_with(directory, *edits):
+    """Of this checkout. Each edit is a file, a text in it, and that text's replacement."""
+    copy = directory / "gpuslice"
     shutil.copytree(REPOSITORY, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    share = copy / "native/hook/share.c"
-    share.write_text(share.read_text().replace("start again", "start it again"))
-    (copy / "runtime/gpuslice/later.py").write_text("")
+    for name, old, new in edits:
+        text = (copy / name).read_text()
+        assert old in text
+        (copy / name).write_text(text.replace(old, new))
     return copy
 
 
@@ -109,17 +102,23 @@ def test_check_mode_shows_only_the_plan(loaded):
         "engine: containerd 1.7.24 -> containerd.io 2.3.5" in output
     )
     assert list(map(fingerprint, loaded.lab.hosts.values())) == before
-    assert "Run playbooks/upgrade.yml" in play(
-        loaded.lab, "site", succeeds=False, version_set="containerd-2.3"
+    assert "Run upgrade.yml" in play(loaded.lab, "site", succeeds=False, version_set="containerd-2.3")
+
+
+def test_a_new_release_and_the_way_back_restart_no_container(loaded, tmp_path):
+    next_release = copy_with(
+        tmp_path,
+        ("native/hook/share.c", "start again", "start it again"),
+        ("runtime/gpuslice/__init__.py", '"""\n', '"""\n# later\n'),
     )
-
-
-def test_a_new_release_and_the_way_back_restart_no_container(loaded, next_release):
     lab, running = loaded.lab, containers(loaded)
     old = next(iter(running))
     old_hook, node = loaded.run(old, *HOOK_DIGEST).stdout, loaded.pods()[old]["spec"]["nodeName"]
 
-    assert "gpu-1 no no gpuslice:" in play(lab, "upgrade", checkout=next_release)
+    output = play(lab, "upgrade", "--limit=gpu-1", checkout=next_release)
+    assert "gpu-1 no no gpuslice:" in output
+    assert "(services) not started they wait for a run on gpu-2, gpu-3" in output
+    assert "(services) done" in play(lab, "upgrade", checkout=next_release)
 
     loaded.apply(pod("new", limits=SHARE, nodeName=node))
     loaded.log("new")
@@ -135,26 +134,64 @@ def test_a_new_release_and_the_way_back_restart_no_container(loaded, next_releas
     assert cordoned(lab) == []
 
 
-@pytest.mark.parametrize("version", [CANNOT_START_CONTAINERS, CANNOT_BE_INSTALLED])
-def test_a_broken_package_is_rolled_back_on_the_canary_and_goes_no_further(loaded, version):
-    lab, broken = (
-        loaded.lab,
-        {"broken": {"extends": "toolkit-1.20", "toolkit": {"apt": dict.fromkeys(TOOLKIT, version)}}},
+def test_services_that_do_not_come_up_are_rolled_back(loaded, tmp_path):
+    def templates():
+        return [item["spec"]["template"] for item in loaded.lab.items("deployments", "-ngpuslice-system")]
+
+    before = templates()
+    broken = copy_with(
+        tmp_path, ("roles/deploy/templates/scheduler-workload.yml.j2", "--policy=", "--no-such=")
     )
+
+    output = play(loaded.lab, "upgrade", succeeds=False, checkout=broken, wait_seconds=25)
+
+    assert "gpu-3 already there (services) FAILED, rolled back" in output
+    assert templates() == before
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        with_toolkit(CANNOT_BE_INSTALLED),
+        with_toolkit(CANNOT_START_CONTAINERS, "containerd-2.3") | {"driver_packages": NEWER_DRIVER},
+    ],
+    ids=["toolkit", "toolkit-engine-and-driver"],
+)
+def test_a_broken_package_is_rolled_back_on_the_canary_and_goes_no_further(loaded, choices):
+    lab = loaded.lab
     before = list(map(fingerprint, lab.hosts.values()))
 
-    output = play(lab, "upgrade", succeeds=False, extra_version_sets=broken, version_set="broken")
+    output = play(lab, "upgrade", succeeds=False, **choices)
 
     assert "gpu-1 FAILED, rolled back" in output
-    assert "gpu-2 not started gpu-3 not started" in output
+    assert "gpu-2 not started gpu-3 not started (services) not started" in output
     assert list(map(fingerprint, lab.hosts.values())) == before
     assert cordoned(lab) == []
 
 
-def test_a_toolkit_change_skips_a_busy_node_and_leaves_the_operators_cordon(loaded):
-    lab = loaded.lab
+def test_a_killed_run_evicts_nothing_more_and_can_be_called_off(loaded, tmp_path):
+    lab, log = loaded.lab, tmp_path / "log"
     loaded.apply(pod("experiment", limits=SHARE, nodeName="gpu-1"))
     loaded.log("experiment")
+    with killed_afterwards(
+        lab, "upgrade", log, version_set="toolkit-1.20", drain_seconds=60, drain_force=True
+    ):
+        wait_for("the drain", lambda: "rollout : Drain]" in log.read_text(), 300, log.read_text)
+    assert cordoned(lab) == ["gpu-1"]
+    gpuslice(lab, "cordon", "gpu-1", "0")
+    gpuslice(lab, "cordon", "gpu-1", "1")
+
+    output = play(lab, "upgrade")
+
+    assert "gpu-1 no no finish an interrupted run" in output
+    assert "gpu-1 done, no room to probe" in output
+    assert is_ready(loaded.pods()["experiment"])
+    assert cordoned(lab) == []
+    lab.kubectl("annotate", "node/gpu-1", "gpuslice.io/cordoned-gpus-")
+
+
+def test_a_toolkit_change_skips_a_busy_node_and_leaves_the_operators_cordon(loaded):
+    lab = loaded.lab
     lab.kubectl("cordon", "gpu-3")
 
     output = play(lab, "upgrade", "--limit=gpu-1,gpu-3", version_set="toolkit-1.20", drain_seconds=25)
@@ -172,28 +209,21 @@ def test_a_toolkit_change_skips_a_busy_node_and_leaves_the_operators_cordon(load
 def test_a_run_to_containerd_2_keeps_out_a_second_is_killed_and_resumes(loaded, tmp_path):
     lab, host = loaded.lab, loaded.lab.hosts["gpu-1"]
     choices = {"version_set": "containerd-2.3", "drain_seconds": 1, "drain_force": True}
-    with (tmp_path / "log").open("w") as log:
-        first = subprocess.Popen(
-            command(lab, "upgrade", **choices),
-            cwd=REPOSITORY,
-            env=ENVIRONMENT,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-        )
-    with first:
-        wait_for("the lock", lambda: lab.get("lease", "gpuslice-installer", "--namespace=kube-system"))
+    with killed_afterwards(lab, "upgrade", log := tmp_path / "log", **choices):
+        wait_for("the lock", lambda: "rollout : " in log.read_text())
         assert "Another run is at work" in play(lab, "upgrade", succeeds=False, **choices)
-        wait_for(
-            "the new engine's package",
-            lambda: versions(host, "containerd.io"),
-            600,
-            (tmp_path / "log").read_text,
-        )
-        workers = run(["pgrep", "--parent", str(first.pid)], check=False).stdout.split()
-        run(["kill", "-KILL", str(first.pid), *workers], check=False)
+        wait_for("the new engine's package", lambda: versions(host, "containerd.io"), 600, log.read_text)
     assert cordoned(lab) == ["gpu-1"]
     assert "was interrupted on gpu-1" in play(lab, "site", succeeds=False, **choices)
+
+    # As if the engine had died with the run, and with it an API server on the same host.
+    host.run("systemctl mask --now containerd")
+    away = tmp_path / "kubeconfig"
+    away.write_text(lab.kubeconfig.read_text().replace(lab.server, "https://127.0.0.1:1"))
+    assert "run repair.yml" in play(lab, "upgrade", succeeds=False, kubeconfig=str(away), **choices)
+    play(lab, "repair", kubeconfig=str(away))
+    assert list(versions(host, "containerd", "containerd.io")) == ["containerd"]
+    assert host.run("systemctl is-active containerd").stdout == "active\n"
 
     output = play(lab, "upgrade", **choices)
 
@@ -208,9 +238,8 @@ def test_a_run_to_containerd_2_keeps_out_a_second_is_killed_and_resumes(loaded, 
 def test_a_driver_change_reboots_the_node_and_counts_its_gpus(loaded):
     lab, host = loaded.lab, loaded.lab.hosts["gpu-2"]
     boot = host.boot_id()
-    driver = [f"nvidia-driver={NEWER_DRIVER_VERSION}-1"]
 
-    output = play(lab, "upgrade", "--limit=gpu-2", version_set="containerd-2.3", driver_packages=driver)
+    output = play(lab, "upgrade", "--limit=gpu-2", version_set="containerd-2.3", driver_packages=NEWER_DRIVER)
 
     assert "gpu-2 yes yes driver: 580.95.05 -> nvidia-driver 595.91.07" in output
     assert host.boot_id() != boot

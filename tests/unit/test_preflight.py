@@ -17,6 +17,7 @@ NODE = {
     "enabled": False,
     "rollout": {},
     "rivals": {},
+    "stalling_budgets": [],
     "foreign_gpu_pods": [],
     "pods_without_gpus": {},
 }
@@ -211,4 +212,4 @@ def test_the_kernel_is_held_only_with_prebuilt_modules(module, held):
 
 
 def test_site_leaves_a_serving_nodes_toolkit_to_the_upgrade():
-    assert "Run playbooks/upgrade.yml" in report(surveyed(), enabled=True)["problems"][0]
+    assert "Run upgrade.yml" in report(surveyed(), enabled=True)["problems"][0]

@@ -1,9 +1,15 @@
-"""Whom a drain waits for, and how the old systems are known and fenced."""
+"""A rollout's decisions: whom a drain waits for, what goes on, and how the old systems are fenced."""
 
+import pytest
+
+from gpuslice.core import names as public_names
 from gpuslice.core.selectors import may_run_on
+from plugins.filter.rollout import DONE, SKIPPED, UNPROBED, outcome_table, rollout_state, services_delay
+from plugins.module_utils.commands import InstallError
+from plugins.plugin_utils import marks
+from plugins.plugin_utils.budgets import selector_text, stalled_nodes
 from plugins.plugin_utils.drains import sort_pods
 from plugins.plugin_utils.rivals import fenced, rival_system
-from plugins.plugin_utils.verification import judge_tenants
 from tests.cluster.manifests import container, pod
 
 
@@ -59,12 +65,65 @@ def test_a_fence_covers_every_alternative_and_keeps_the_sites_rules():
     assert fenced(affinity) == affinity
 
 
-def test_verify_fails_a_card_whose_tenants_split_it_evenly():
-    def log(rate):
-        return f'{{"ok": true, "samples": {[[second, second * rate] for second in range(25)]}}}'
+def outcomes(*results):
+    return {f"host-{number}": {"result": result, "detail": ""} for number, result in enumerate(results)}
 
-    assert judge_tenants([log(0.3), log(0.69)])[0]
-    assert judge_tenants([log(0.5), log(0.5)]) == (
-        False,
-        "refused memory past 1024 MiB; time 50.0% (due 30%) and 50.0% (due 70%)",
-    )
+
+@pytest.mark.parametrize(
+    ("results", "state"),
+    [
+        ((), "untried"),
+        ((SKIPPED, UNPROBED), "untried"),
+        ((SKIPPED, DONE), "proven"),
+        ((DONE, "FAILED, rolled back"), "stopped"),
+        ((DONE, "INTERRUPTED"), "stopped"),
+    ],
+)
+def test_only_a_probed_node_opens_the_batches_and_any_failure_closes_them(results, state):
+    assert rollout_state(outcomes(*results)) == state
+
+
+def test_the_report_tells_nodes_that_were_due_from_those_that_were_not():
+    plans = {"host-0": {"changes": ["x"]}, "due": {"changes": ["x"]}, "there": {"changes": []}}
+    rows = outcome_table(plans, dict(zip(plans, "abc", strict=True)), outcomes(DONE), None).splitlines()[1:]
+    assert [row.split(None, 1)[1].strip() for row in rows] == ["done", "not started", "already there"]
+
+
+def test_the_services_wait_for_a_node_to_pass_and_for_every_live_node_to_have_the_image():
+    def delay(*results, **other):
+        node = {"enabled": True, "ready": True, "images": ["old", "new"]}
+        return services_delay(
+            {"nodes": {"a": node, "b": node | other}}, {"amd64": "r:new"}, outcomes(*results)
+        )
+
+    assert delay() == delay(SKIPPED, UNPROBED) == delay(DONE, images=["old"], ready=False) == ""
+    assert delay(SKIPPED) == "no node has passed"
+    assert delay(DONE, images=["old"]) == "they wait for a run on b"
+
+
+def test_a_budget_stalls_the_nodes_that_have_more_shares_than_it_spares():
+    share, whole = {"aliyun.com/gpu-mem": "2"}, {"nvidia.com/gpu": "1"}
+    places = [("a", share), ("a", share), ("b", share), ("b", whole)]
+    pods = [owned("x", "ReplicaSet", limits=limits, nodeName=node) for node, limits in places]
+    assert [stalled_nodes({"status": {"disruptionsAllowed": n}}, pods) for n in range(3)] == [
+        ["a", "b"],
+        ["a"],
+        [],
+    ]
+    rules = [
+        {"key": "b", "operator": "NotIn", "values": ["1", "2"]},
+        {"key": "c", "operator": "DoesNotExist"},
+    ]
+    assert selector_text({"matchLabels": {"a": "1"}, "matchExpressions": rules}) == "a=1,b notin (1,2),!c"
+
+
+def test_a_record_opens_with_fields_that_are_new_and_not_with_a_version_that_is():
+    assert marks.read_record(marks.write_record({"new": 1}), "it") == {"new": 1}
+    for text, complaint in (('{"version": 2}', "from a later gpuslice"), ("{", "damaged"), ("3", "damaged")):
+        with pytest.raises(InstallError, match=complaint):
+            marks.read_record(text, "it")
+
+
+@pytest.mark.parametrize("name", ["PAUSED", "INVENTORY", "CORDONED_GPUS", "READY_CONDITION"])
+def test_the_installer_and_the_services_use_the_same_names(name):
+    assert getattr(marks, name) == getattr(public_names, name)

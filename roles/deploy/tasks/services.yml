@@ -19,6 +19,7 @@
 - name: Apply the manager and the scheduler
   kubernetes.core.k8s:
     definition: "{{ lookup('ansible.builtin.template', 'workloads.yml.j2') }}"
+  register: deploy_workloads
 
 - name: Wait for the manager and the scheduler
   when: not ansible_check_mode

@@ -20,7 +20,7 @@
       ansible.builtin.fail:
         msg: >-
           The driver is installed and does not load, as when nouveau has the cards.
-          Run playbooks/upgrade.yml, which reboots.
+          Run upgrade.yml, which reboots.
 
     - name: Find the GPUs
       ansible.builtin.include_role: {name: gpuslice.cluster.preflight, tasks_from: again}

@@ -8,7 +8,9 @@
   ansible.builtin.meta: end_play
 
 - name: Change the node
-  when: rollout_stage in ['canary', 'batch'] and __rollout_due | bool and __rollout_state != 'stopped'
+  when:
+    - rollout_stage in ['canary', 'batch'] and __rollout_due | bool and __rollout_state != 'stopped'
+    - __rollout_state == 'proven' or rollout_plan.may_go_first
   ansible.builtin.include_tasks: node.yml
 
 - name: Finish and report

@@ -19,7 +19,7 @@
       ansible.builtin.set_fact:
         rollout_outcome:
           result: >-
-            {{ 'skipped' if __rollout_held else 'done, too full to probe'
+            {{ 'skipped' if __rollout_held else 'done, no room to probe'
                if __rollout_probe.nodes[preflight_node].outcome | default('') == 'skipped' else 'done' }}
           detail: "{{ (__rollout_held or rollout_plan.changes) | join('; ') }}"
 

@@ -1,8 +1,4 @@
 ---
-- name: Take back a host that an interrupted run left half changed
-  when: not ansible_check_mode
-  gpuslice.cluster.snapshot: {state: repaired}
-
 - name: Check the hosts and the cluster
   ansible.builtin.include_role: {name: gpuslice.cluster.preflight}
   vars:
@@ -34,7 +30,11 @@
 - name: The plan
   run_once: true # noqa: run-once[task]
   ansible.builtin.debug:
-    msg: "{{ __rollout_plans | gpuslice.cluster.plan_table(preflight_report.nodes) }}"
+    msg: >-
+      {{ __rollout_plans | gpuslice.cluster.plan_table(
+           preflight_report.nodes,
+           'remove' if __rollout_back | bool else
+           preflight_cluster | gpuslice.cluster.services_plan(build_result.images)) }}
 
 - name: Prepare the way back
   when: __rollout_back | bool and not ansible_check_mode

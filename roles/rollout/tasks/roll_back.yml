@@ -7,8 +7,19 @@
         {{ ansible_failed_task.name }}:
         {{ ansible_failed_result.msg | default(ansible_failed_result.held | default('')) }}
 
+# Pods may still run there, so not even a host that an earlier run began to change is restored.
+- name: Release a node that failed before it was emptied
+  when: __rollout_held is not defined and not __rollout_node.rollout.changing | default(false)
+  block:
+    - name: Release the node
+      ansible.builtin.import_tasks: release.yml
+
+    - name: Note that it is as it was
+      ansible.builtin.set_fact:
+        rollout_outcome: "{{ rollout_outcome | combine({'result': 'FAILED, unchanged'}) }}"
+
 - name: Return to the previous packages, configuration and release
-  when: not __rollout_back | bool
+  when: __rollout_held is defined and not __rollout_back | bool
   block:
     - name: Stop new placements
       gpuslice.cluster.rollout_step: {step: halt}
@@ -16,17 +27,28 @@
     - name: Restore the host
       gpuslice.cluster.snapshot: {state: restored}
       register: __rollout_restored
+      ignore_unreachable: true
+
+    # Ansible would end the run there, without the report.
+    - name: Give up on a host that does not answer
+      when: __rollout_restored is unreachable
+      ansible.builtin.fail:
+        msg: "{{ __rollout_restored.msg }}"
 
     - name: Reboot into the previous driver
       when: "'driver' in __rollout_restored.families"
       ansible.builtin.reboot: {reboot_timeout: 1800}
 
     - name: Let the old plugin return
-      when: not __rollout_begun.enabled | default(true)
+      when: not __rollout_begun.enabled
       gpuslice.cluster.forget_node: {node: "{{ preflight_node }}", keep_images: true}
 
+    - name: Wait for the old plugin
+      when: not __rollout_begun.enabled and rollout_plan.takes_over and __rollout_node.rivals | length > 0
+      gpuslice.cluster.rollout_step: {step: await_old_plugin}
+
     - name: Check the node again
-      when: __rollout_begun.enabled | default(false)
+      when: __rollout_begun.enabled
       ansible.builtin.import_tasks: check.yml
       vars:
         __rollout_image: >-

@@ -7,12 +7,11 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from tests.cluster.manifests import container, pod
+from tests.cluster.manifests import SHARE, container, pod
 from tests.cluster.nodes.breaking import broken
 from tests.lab.binaries import conda_environment
 from tests.lab.debian import unpacked
 from tests.lab.shell import REPOSITORY, run, wait_for, write
-from tests.molecule.running import SHARE
 
 pytestmark = pytest.mark.slow
 SPIN = ["gpuslice-load", "spin", "--seconds=3600"]

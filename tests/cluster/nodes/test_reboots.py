@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from tests.cluster.manifests import pod
+from tests.cluster.manifests import SHARE, deployment, pod
 from tests.cluster.namespace import gpus_of
 from tests.cluster.nodes.breaking import await_sound, broken, condition
+from tests.cluster.sampling import sampling
 from tests.lab.shell import wait_for
-from tests.molecule.running import SHARE, deployment, play, sampling
+from tests.molecule.running import play
 
 pytestmark = [pytest.mark.slow, pytest.mark.soak]
 NODE = "gpu-2"

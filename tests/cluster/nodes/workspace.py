@@ -17,6 +17,13 @@ RESTRICTED = {
 REPORT_AND_STAY = ["sh", "-c", "gpuslice-load info; exec sleep infinity"]
 
 
+def is_ready(item):
+    conditions = item["status"].get("conditions", [])
+    return "deletionTimestamp" not in item["metadata"] and any(
+        c["type"] == "Ready" and c["status"] == "True" for c in conditions
+    )
+
+
 @dataclass(frozen=True)
 class Workspace:
     lab: Lab

@@ -1,0 +1,39 @@
+"""Disruption budgets that would stall a migration's first node.
+
+A share that is evicted can run again only on a node that has moved. So the first node must be able to lose
+all of its shares at once.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from .kube import Cluster, Resource
+from .pods import LIVE, full_name, holds_foreign_share
+
+OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+
+
+def selector_text(selector: Resource) -> str:
+    terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
+    for rule in selector.get("matchExpressions", []):
+        terms.append(OPERATORS[rule["operator"]].format(rule["key"], ",".join(rule.get("values", []))))
+    return ",".join(terms)
+
+
+def stalled_nodes(budget: Resource, its_pods: list[Resource]) -> list[str]:
+    shares = Counter(pod["spec"].get("nodeName") for pod in its_pods if holds_foreign_share(pod))
+    allowed = budget.get("status", {}).get("disruptionsAllowed", 0)
+    return [node for node, count in shares.items() if node and count > allowed]
+
+
+def stalling_budgets(cluster: Cluster) -> dict[str, list[str]]:
+    """By node."""
+    found: dict[str, list[str]] = {}
+    for budget in cluster.items("/apis/policy/v1/poddisruptionbudgets"):
+        if (selector := budget["spec"].get("selector")) is not None:
+            path = f"/api/v1/namespaces/{budget['metadata']['namespace']}/pods"
+            pods = cluster.items(path, fieldSelector=LIVE, labelSelector=selector_text(selector))
+            for node in stalled_nodes(budget, list(pods)):
+                found.setdefault(node, []).append(full_name(budget))
+    return found
