@@ -16,6 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from tests.lab.shell import write
 
 PEM = serialization.Encoding.PEM
+YEAR = 365 * 86400
 SIGNING_ONLY = x509.KeyUsage(
     digital_signature=True,
     key_cert_sign=True,
@@ -60,7 +61,9 @@ class Authority:
     def certificate(self) -> Path:
         return self.directory / "ca.crt"
 
-    def issue(self, user: str, groups: Sequence[str] = (), hosts: Sequence[str] = ()) -> Credential:
+    def issue(
+        self, user: str, groups: Sequence[str] = (), hosts: Sequence[str] = (), seconds: int = YEAR
+    ) -> Credential:
         """Sign a client certificate, which is also a server's if `hosts` gives names or addresses."""
         issuer = x509.load_pem_x509_certificate(self.certificate.read_bytes())
         issuer_key = serialization.load_pem_private_key((self.directory / "ca.key").read_bytes(), None)
@@ -68,7 +71,7 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         usages = [ExtendedKeyUsageOID.CLIENT_AUTH, *([ExtendedKeyUsageOID.SERVER_AUTH] if hosts else [])]
         builder = (
-            _start_certificate(_name(user, groups), issuer.subject, key)
+            _start_certificate(_name(user, groups), issuer.subject, key, seconds)
             .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
             .add_extension(
                 x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), critical=False
@@ -78,8 +81,10 @@ class Authority:
             builder = builder.add_extension(x509.SubjectAlternativeName(map(_host, hosts)), critical=False)
         return _credential(builder.sign(issuer_key, hashes.SHA256()), key)
 
-    def write_kubeconfig(self, path: Path, server: str, user: str, groups: Sequence[str] = ()) -> Path:
-        credential = self.issue(user, groups)
+    def write_kubeconfig(
+        self, path: Path, server: str, user: str, groups: Sequence[str] = (), seconds: int = YEAR
+    ) -> Path:
+        credential = self.issue(user, groups, seconds=seconds)
         cluster = {"server": server, "certificate-authority-data": _base64(self.certificate.read_bytes())}
         login = {
             "client-certificate-data": _base64(credential.certificate),
@@ -97,7 +102,7 @@ class Authority:
 
 
 def _start_certificate(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, seconds: int = YEAR
 ) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.timezone.utc)
     return x509.CertificateBuilder(
@@ -106,7 +111,7 @@ def _start_certificate(
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
         not_valid_before=now - datetime.timedelta(hours=1),
-        not_valid_after=now + datetime.timedelta(days=365),
+        not_valid_after=now + datetime.timedelta(seconds=seconds),
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
 
 

@@ -1,4 +1,7 @@
-"""Faults of a running cluster. Each hurts one host or the control plane, and returns once that is over."""
+"""Faults of a running cluster. Each hurts one host or the control plane, and returns once that is over.
+
+One that finds nothing to hurt raises NoVictimError.
+"""
 
 import os
 import signal
@@ -9,14 +12,24 @@ from tests.lab import cgroups, lifecycle
 from tests.lab.shell import run, wait_for
 from tests.lab.spec import API_PORT, GATEWAY, LAB_DIRECTORY
 
-OUTAGE_SECONDS = 3
+OUTAGE_SECONDS, CERTIFICATE_SECONDS = 3, 4
+OUR_LABEL = "nvidia.com/gpu.count"
 
 
-def _kill_on_host(host, pattern):
-    host.run(f"for pid in $(pgrep -f '{pattern}' | head -1); do kill -KILL $pid; done", check=False)
+class NoVictimError(Exception):
+    """As when the process has yet to come back from an earlier fault."""
 
 
-def _control_plane_pid(program):
+def _hurt(host, script):
+    if host.run(script, check=False).returncode:
+        raise NoVictimError
+
+
+def _kill(host, module):
+    _hurt(host, f"pid=$(pgrep -nf -- '-[m] gpuslice.{module}( |$)') && kill -KILL $pid")
+
+
+def control_plane_pid(program):
     supervisors = [Path(line) / "supervisor" for line in lifecycle.CGROUP_LIST.read_text().splitlines()]
     found = run(
         ["ps", "-o", "pid=,comm=", "-p", ",".join(map(str, cgroups.processes(supervisors)))], check=False
@@ -31,33 +44,33 @@ def _await_api(lab):
 
 
 def _restart_in_control_plane(lab, program):
-    os.kill(pid := _control_plane_pid(program), signal.SIGKILL)
-    wait_for(f"a new {program}", lambda: _control_plane_pid(program) not in (None, pid))
+    os.kill(pid := control_plane_pid(program), signal.SIGKILL)
+    wait_for(f"a new {program}", lambda: control_plane_pid(program) not in (None, pid))
     _await_api(lab)
 
 
 def kill_node_daemon(lab, host):
-    host.run("systemctl kill --signal=KILL gpuslice-node", check=False)
+    _kill(host, "node")
 
 
 def kill_arbiter(lab, host):
-    host.run("systemctl kill --signal=KILL gpuslice-arbiter", check=False)
+    _kill(host, "arbiter")
 
 
 def kill_nvml_reader(lab, host):
-    _kill_on_host(host, "[g]puslice.gpu.s")
+    _kill(host, "gpu.(surveyor|sampler)")
 
 
 def kill_manager(lab, host):
-    _kill_on_host(host, "[g]puslice.manager")
+    _kill(host, "manager")
 
 
 def kill_scheduler(lab, host):
-    _kill_on_host(host, "[g]puslice.scheduler")
+    _kill(host, "scheduler")
 
 
 def delete_plugin_sockets(lab, host):
-    host.run("rm -f /var/lib/kubelet/device-plugins/gpuslice-*.sock")
+    _hurt(host, "rm /var/lib/kubelet/device-plugins/gpuslice-*.sock")
 
 
 def restart_kubelet(lab, host):
@@ -83,13 +96,15 @@ def cut_node_off(lab, host):
 
 def stall_watches(lab, host):
     """The daemon's open connections hear nothing more for a minute, and are not closed. New ones work."""
-    host.run(
+    _hurt(
+        host,
         f"""pid=$(systemctl show -P MainPID gpuslice-node)
         for port in $(ss -Htnp dport = :{API_PORT} | grep "pid=$pid," | awk '{{print $4}}' | sed 's/.*://')
         do
             rule="INPUT -p tcp --sport {API_PORT} --dport $port -j DROP"
             iptables -w -I $rule && systemd-run --quiet --on-active=60 iptables -w -D $rule
-        done"""
+        done
+        test -n "$rule" """,
     )
 
 
@@ -102,14 +117,21 @@ def expire_watches(lab, host):
 
 
 def rotate_credentials(lab, host):
-    """The lab's authority cannot revoke the old certificate."""
-    draft = lab.authority.write_kubeconfig(
-        LAB_DIRECTORY / "rotated",
-        f"https://{GATEWAY}:{API_PORT}",
-        f"system:node:{host.name}",
-        ["system:nodes"],
-    )
-    host.run("cd /etc/kubernetes && cat > rotated && mv rotated kubelet.conf", input=draft.read_text())
+    """The daemon starts on a certificate that is about to expire, and must move to the next by itself."""
+
+    def renew(**lifetime):
+        login = (f"system:node:{host.name}", ["system:nodes"])
+        server = f"https://{GATEWAY}:{API_PORT}"
+        draft = lab.authority.write_kubeconfig(LAB_DIRECTORY / "rotated", server, *login, **lifetime)
+        host.run("cd /etc/kubernetes && cat > rotated && mv rotated kubelet.conf", input=draft.read_text())
+
+    expiry = time.monotonic() + CERTIFICATE_SECONDS
+    renew(seconds=CERTIFICATE_SECONDS)
+    host.run("systemctl restart gpuslice-node")
+    wait_for("the certificate to expire", lambda: time.monotonic() > expiry + 1)
+    renew()
+    lab.kubectl("label", "node", host.name, f"{OUR_LABEL}-")
+    wait_for("the daemon to write", lambda: OUR_LABEL in lab.get("node", host.name)["metadata"]["labels"])
 
 
 def fill_state_directory(lab, host):
@@ -127,11 +149,12 @@ def reboot(lab, host):
 
 # Each with its weight in the long run. The slow ones come seldom.
 FAULTS = {
-    **dict.fromkeys(
-        (kill_node_daemon, kill_arbiter, kill_nvml_reader, delete_plugin_sockets, rotate_credentials), 6
-    ),
+    **dict.fromkeys((kill_node_daemon, kill_arbiter, kill_nvml_reader, delete_plugin_sockets), 6),
     **dict.fromkeys((restart_kubelet, restart_containerd, cut_node_off), 4),
-    **dict.fromkeys((kill_manager, kill_scheduler, stall_watches, fill_state_directory, restart_etcd), 2),
+    **dict.fromkeys(
+        (kill_manager, kill_scheduler, stall_watches, fill_state_directory, restart_etcd, rotate_credentials),
+        2,
+    ),
     **dict.fromkeys((restart_api_server, expire_watches, reboot), 1),
 }
 QUICK = (

@@ -1,148 +1,108 @@
 """Seeded faults on one host and the control plane, under pod churn on both hosts."""
 
-import itertools
-import json
 import random
-import threading
-from collections import Counter, defaultdict
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from typing import NamedTuple
 
 import pytest
 
-from tests.cluster.manifests import container, pod
-from tests.cluster.namespace import gpus_of
 from tests.cluster.nodes import faults
 from tests.cluster.nodes.breaking import await_sound
-from tests.lab.shell import LabError, wait_for
+from tests.cluster.nodes.churn import Churn, tenant
+from tests.lab.shell import wait_for
 
 pytestmark = pytest.mark.slow
 HURT, UNTOUCHED = "gpu-2", "gpu-1"
-MIB = 1 << 20
-AT_ONCE = 6
-REPORT_AND_END = ["sh", "-c", "gpuslice-load info > /dev/termination-log 2>&1"]
-SPIN = [
-    "gpuslice-load",
-    "spin",
-    "--seconds=86400",
-    "--kernel-us=20000",
-    "--sync-every=2",
-    "--period-us=400000",
-]
+SPIN = "gpuslice-load spin --seconds=86400 --kernel-us=20000 --sync-every=2 --period-us=400000"
 
 
-class Churn:
-    """Short pods, each with a memory size of its own, that report what they were given."""
-
-    def __init__(self, space):
-        self.space, self.stop = space, threading.Event()
-        self.violations, self.endings = [], Counter()
-        self._numbers, self._judged = itertools.count(), set()
-
-    def run(self):
-        while not self.stop.wait(1):
-            with suppress(LabError):  # the API server or the webhook is away
-                self.step()
-
-    def step(self, more=True):
-        pods = self.space.pods()
-        self._check_bookings(pods.values())
-        short = {name: item for name, item in pods.items() if name.startswith("short")}
-        ended = [name for name, item in short.items() if item["status"]["phase"] in ("Succeeded", "Failed")]
-        for name in set(ended) - self._judged:
-            self._judged.add(name)
-            self._judge(short[name])
-        if ended:
-            self.space.kubectl("delete", "pods", *ended, "--wait=false")
-        if more and (wanted := min(AT_ONCE - len(short), 2)) > 0:
-            self.space.apply(*(self._short_pod(next(self._numbers)) for _ in range(wanted)))
-        return short
-
-    def _short_pod(self, number):
-        limits = {"gpuslice.io/milligpu": 450, "gpuslice.io/memory": (1000 + number) * MIB}
-        return pod(
-            f"short-{number}",
-            containers=[container(limits=limits, command=REPORT_AND_END)],
-            restartPolicy="Never",
-        )
-
-    def _check_bookings(self, pods):
-        booked = defaultdict(int)
-        for item in pods:
-            if item["status"]["phase"] in ("Pending", "Running"):
-                for uuid in gpus_of(item):
-                    booked[uuid] += int(
-                        item["spec"]["containers"][0]["resources"]["limits"]["gpuslice.io/milligpu"]
-                    )
-        self.violations += [f"{uuid} has {total} booked" for uuid, total in booked.items() if total > 1000]
-
-    def _judge(self, item):
-        name, node, status = item["metadata"]["name"], item["spec"]["nodeName"], item["status"]
-        ending = (status.get("containerStatuses") or [{"state": {}}])[0]["state"].get("terminated", {})
-        report = ending.get("message", "")
-        self.endings[node, status.get("reason") or ending.get("reason")] += 1
-        if report.startswith("{"):
-            seen = [(gpu["uuid"], gpu["total_bytes"]) for gpu in json.loads(report)["gpus"]]
-            if seen != [(gpus_of(item)[0], (1000 + int(name.partition("-")[2])) * MIB)]:
-                self.violations.append(f"{name} saw {seen}")
-        elif node == UNTOUCHED or report.startswith(("gpuslice-load:", "gpuslice:")):
-            self.violations.append(f"{name} on {node} failed: {status}")
+class Usage(NamedTuple):
+    pid: int
+    resident_kib: int
+    descriptors: int
 
 
-def usage(host):
-    """Resident KiB and open descriptors of the two daemons."""
-    script = (
-        "for u in node arbiter; do p=$(systemctl show -P MainPID gpuslice-$u); "
-        "echo $p $(ps -o rss= $p) $(ls /proc/$p/fd | wc -l); done"
-    )
-    return [tuple(map(int, line.split())) for line in host.run(script).stdout.splitlines()]
+def usage(lab):
+    """Of each service that runs on each host."""
+    script = """for name in node arbiter manager scheduler; do
+        if p=$(pgrep -of -- "-[m] gpuslice.$name( |$)")
+        then echo $name $p $(ps -o rss= $p) $(ls /proc/$p/fd | wc -l); fi
+    done"""
+    rows = [
+        (name, line.split())
+        for name, host in lab.hosts.items()
+        for line in host.run(script).stdout.splitlines()
+    ]
+    return {(host, service): Usage(*map(int, figures)) for host, (service, *figures) in rows}
 
 
 def leftovers(host):
     return host.run("find /run/gpuslice/shares /run/cdi -mindepth 1 ! -name nvidia.yaml").stdout
 
 
+def inflict(lab, fault):
+    try:
+        fault(lab, lab.hosts[HURT])
+    except faults.NoVictimError:
+        return False
+    return True
+
+
 def endure(space, plan):
-    lab, churn = space.lab, Churn(space)
-    resident = container(limits={"gpuslice.io/milligpu": 100, "gpuslice.io/memory": "1Gi"}, command=SPIN)
-    space.apply(pod("resident", containers=[resident], nodeName=UNTOUCHED))
+    """Each fault comes once a pod that was made after the last one has run on the hurt host."""
+    lab, churn, due = space.lab, Churn(space, UNTOUCHED), list(plan)
+
+    def await_recovery(after):
+        mark, began = churn.mark(), time.monotonic()
+        wait_for(
+            f"a new pod to run after {after}",
+            lambda: churn.latest_success[HURT] > mark or churning.done(),
+            600,
+            lambda: space.kubectl("get", "pods", "-A", "-owide").stdout,
+        )
+        print(f"{len(due)} to come; {after}: {time.monotonic() - began:.1f} s", *churn.violations, flush=True)
+
+    def inflict_the_next():
+        """One that finds no victim waits, and the others go first."""
+        for position, fault in enumerate(due):
+            if inflict(lab, fault):
+                return due.pop(position)
+        return None
+
+    space.apply(tenant("resident", UNTOUCHED, 100, 1024, SPIN.split()))
     space.await_running(1)
-    before = usage(lab.hosts[UNTOUCHED])
     with ThreadPoolExecutor() as pool:
         churning = pool.submit(churn.run)
         try:
-            for fault in plan:
-                fault(lab, lab.hosts[HURT])
-                ended = churn.endings.total()
-                wait_for(
-                    f"a pod to run after {fault.__name__}",
-                    lambda ended=ended: churn.endings.total() > ended or churning.done(),
-                    400,
-                    space.events,
-                )
+            await_recovery("the start")
+            before = usage(lab)
+            while due and not churning.done():
+                await_recovery(wait_for("a victim", inflict_the_next, 600).__name__)
         finally:
             churn.stop.set()
     churning.result()
     await_sound(lab, HURT)
     wait_for("the last pods to run", lambda: not churn.step(more=False), 400, space.events)
-    after = usage(lab.hosts[UNTOUCHED])
+    after = wait_for("every service", lambda: (now := usage(lab)).keys() >= before.keys() and now, 600)
     print(
         Counter(fault.__name__ for fault in plan),
         churn.endings,
+        f"{churn.looks} looks",
         before,
         after,
-        usage(lab.hosts[HURT]),
         sep="\n",
     )
 
     assert churn.violations == []
     assert space.pods()["resident"]["status"]["containerStatuses"][0]["restartCount"] == 0
-    for (pid, memory, descriptors), (later_pid, later_memory, later_descriptors) in zip(
-        before, after, strict=True
-    ):
-        assert later_pid == pid
-        assert later_memory < memory * 1.25
-        assert later_descriptors <= descriptors + 6
+    assert {service for _, service in before} == {"node", "arbiter", "manager", "scheduler"}
+    for (host, service), earlier in before.items():
+        later = after[host, service]
+        assert later.pid == earlier.pid or host == HURT, service
+        assert later.resident_kib < earlier.resident_kib * 1.25, (host, service)
+        assert later.descriptors <= earlier.descriptors + 6, (host, service)
     space.clear()
     for host in lab.hosts.values():
         wait_for(
