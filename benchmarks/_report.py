@@ -1,4 +1,15 @@
-from collections.abc import Iterable, Sequence
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+
+def median_seconds(command: Callable[[], object], runs: int = 3) -> float:
+    times = []
+    for _ in range(runs):
+        began = time.monotonic()
+        command()
+        times.append(time.monotonic() - began)
+    return statistics.median(times)
 
 
 def percentile(values: Iterable[float], part: float) -> float:

@@ -1,12 +1,9 @@
 """The time for --help, and for views of 1,000 nodes and 10,000 pods behind a real API server."""
 
 import asyncio
-import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 
-from benchmarks._report import heading, row
+from benchmarks._report import heading, median_seconds, row
 from benchmarks.scheduling import PODS_PATH, add_nodes, control_plane, create_all
 from gpuslice.core import names, records
 from gpuslice.core.admission import admit
@@ -18,7 +15,7 @@ from tests.cluster.command import gpuslice
 from tests.cluster.manifests import GIB, share
 from tests.lab.cluster import Cluster
 
-NODES, PODS, RUNS = 1000, 10_000, 3
+NODES, PODS = 1000, 10_000
 VIEWS = {"status": f"node-{NODES - 1}", "status -o json": f"pod-{PODS - 1}", "why waiting": "node-"}
 
 
@@ -44,15 +41,6 @@ def view(cluster: Cluster, words: str, expected: str) -> None:
     output = gpuslice(cluster, *words.split(), status=None)
     if expected not in output:
         raise RuntimeError(f"`{words}` did not show {expected}: {output[:500]}")
-
-
-def median_seconds(command: Callable[[], object]) -> float:
-    times = []
-    for _ in range(RUNS):
-        began = time.monotonic()
-        command()
-        times.append(time.monotonic() - began)
-    return statistics.median(times)
 
 
 def main() -> None:
