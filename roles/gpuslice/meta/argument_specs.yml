@@ -50,7 +50,7 @@ argument_specs:
       gpuslice_wait_seconds:
         type: int
         default: 300
-        description: How long to wait for each of the Deployments, the webhook, a probe and an old plugin.
+        description: How long to wait for each of the Deployments, the webhook, a probe, evicted pods and an old plugin.
       gpuslice_policy:
         type: str
         default: pack
@@ -127,7 +127,7 @@ argument_specs:
         type: raw
         default: "20%"
         description: >-
-          How many nodes change at once after the canary, as a number or a percentage.
+          How many nodes upgrade or migrate at once after the canary, as a number or a percentage.
       gpuslice_drain_seconds:
         type: int
         default: 3600

@@ -11,7 +11,7 @@
       ansible.builtin.import_role: {name: gpuslice.cluster.deploy}
 
     - name: Run a probe pod through the new services
-      when: deploy_workloads is changed
+      when: deploy_workloads is changed # noqa: no-handler
       gpuslice.cluster.probe:
         images: "{{ {preflight_node: build_result.hosts[inventory_hostname].image.name} }}"
       register: __rollout_probe
