@@ -10,12 +10,10 @@ from gpuslice.core.ledger import Grant, Placement, Portion
 from gpuslice.core.resizing import resized
 from gpuslice.core.share import Request, Share
 from gpuslice.core.wishes import parse_wish
-from gpuslice.host.processes import pod_uid_in
 
 GIB = 1 << 30
 PAIR = Placement("node", (Grant(("main",), tuple(Portion(uuid, 200, 600, 2 * GIB) for uuid in "ab")),))
 REQUEST = Request((Share(("main",), 2, 200, 600, 2 * GIB),))
-UID = "0a1b2c3d-0000-4000-8000-123456789abc"
 
 
 @pytest.mark.parametrize(
@@ -60,15 +58,3 @@ def test_records_without_the_newer_fields_open_and_later_fields_are_ignored():
     assert records.decode(Placement, "", placement).surplus == (0, 0)
     inventory = '{"gpus":[{"uuid":"a","index":0,"model":"m","memory_bytes":1}],"version":1}'
     assert records.decode(Inventory, "", inventory).gpus[0].in_service
-
-
-@pytest.mark.parametrize(
-    "cgroup",
-    [
-        f"0::/kubepods-burstable.slice/kubepods-burstable-pod{UID.replace('-', '_')}.slice/docker-1.scope",
-        f"0::/kubepods.slice/kubepods-pod{UID.replace('-', '_')}.slice/crio-1.scope",
-        f"4:memory:/kubepods/besteffort/pod{UID}/1\n0::/",
-    ],
-)
-def test_a_process_is_traced_to_its_pod_on_every_kind_of_cgroup(cgroup):
-    assert pod_uid_in(cgroup) == UID

@@ -72,7 +72,11 @@ def test_a_node_that_is_right_gets_no_write():
             f"0::/kubepods.slice/kubepods-pod{UID.replace('-', '_')}.slice/cri-containerd-1.scope",
             UID,
         ),
-        (f"4:memory:/kubepods/besteffort/pod{UID}/1", UID),
+        (
+            f"0::/kubepods-burstable.slice/kubepods-burstable-pod{UID.replace('-', '_')}.slice/docker-1.scope",
+            UID,
+        ),
+        (f"4:memory:/kubepods/besteffort/pod{UID}/1\n0::/", UID),
         ("0::/user.slice/session-1.scope", ""),
     ],
 )

@@ -48,7 +48,7 @@ def test_a_pod_is_placed_exactly_when_it_fits_and_nothing_is_overbooked(nodes, p
         placement = admit(cluster, request, host)
         if placement is None:
             assert not fitting
-            assert explain(cluster, request, cluster.rows()).startswith("needs ")
+            assert explain(cluster, request, cluster.rows()).text.startswith("needs ")
             continue
         states = before[placement.node]
         assert [
@@ -102,7 +102,7 @@ def test_memory_that_programs_outside_kubernetes_use_is_left_out():
     cluster = cluster_of(a=[Gpu("a0", 0, "T4", 16 * GIB, foreign_bytes=8 * GIB)])
     request = Request((Share(("main",), memory_bytes=12 * GIB),))
     assert admit(cluster, request) is None
-    assert explain(cluster, request, cluster.rows()).endswith(
+    assert explain(cluster, request, cluster.rows()).text.endswith(
         "programs outside Kubernetes use 8Gi of a GPU 0"
     )
 
@@ -112,8 +112,9 @@ def test_an_alias_is_one_gpu_or_nothing():
     first, second = (admit(cluster, fraction(400, alias="x")) for _ in range(2))
     assert first.uuids == second.uuids
     assert admit(cluster, fraction(400, alias="x")) is None
-    assert "3 GPUs are not the GPU that its alias names" in explain(
-        cluster, fraction(400, alias="x"), cluster.rows()
+    assert (
+        "3 GPUs are not the GPU that its alias names"
+        in explain(cluster, fraction(400, alias="x"), cluster.rows()).text
     )
 
 

@@ -11,12 +11,13 @@ from gpuslice.core import records
 from gpuslice.core.errors import Refusal
 from gpuslice.core.manifest import Json
 from gpuslice.core.nodes import GpuNode
+from gpuslice.core.pods import FINISHED_PHASES
 from gpuslice.core.usage import NodeReport
 from gpuslice.kube.api import Api, ApiError, connect_as_user
 
 T = TypeVar("T")
 
-LIVE = "status.phase!=Succeeded,status.phase!=Failed"
+LIVE = ",".join(f"status.phase!={phase}" for phase in FINISHED_PHASES)
 _REPORT_SECONDS = 5
 _REPORTS_AT_ONCE = 64
 

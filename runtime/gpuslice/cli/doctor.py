@@ -124,9 +124,7 @@ class Doctor:
         if manifests is None:
             self.unchecked.append("the nodes")
             return
-        ours = [
-            m for m in manifests if "gpuslice.io/enabled" in m["metadata"].get("labels", {}) or gpu_node(m)
-        ]
+        ours = [m for m in manifests if names.ENABLED_LABEL in m["metadata"].get("labels", {}) or gpu_node(m)]
         if not ours:
             self.checks.append(Check("daemon", "any node", "no node has gpuslice; run site.yml"))
         reports = await self.cluster.reports(filter(None, map(gpu_node, ours)))

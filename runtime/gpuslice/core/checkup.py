@@ -63,7 +63,7 @@ def node_checks(manifest: Json, report: NodeReport | str | None, release: str) -
     problems["driver"] += [f"GPU {gpu.index}: {gpu.fault}" for gpu in node.inventory.gpus if gpu.fault]
     problems["plugin"] = problems["plugin"] or list(_miscount(manifest, len(node.inventory.gpus)))
     problems["configuration"] += filter(None, [node.fault])
-    if "gpuslice.io/rollout" in manifest["metadata"]["annotations"]:
+    if names.ROLLOUT in manifest["metadata"]["annotations"]:
         problems["configuration"].append(
             "upgrade.yml or migrate.yml is at work here, or else must be run again"
         )

@@ -13,7 +13,7 @@ from gpuslice.core.ledger import GpuState
 from gpuslice.core.manifest import Json
 from gpuslice.core.nodes import gpu_node
 from gpuslice.core.occupancy import Tenant, condition_of, node_trouble, states_of
-from gpuslice.core.pods import any_pod
+from gpuslice.core.pods import FINISHED_PHASES, any_pod
 from gpuslice.core.quantity import format_memory
 from gpuslice.core.resizing import describe
 from gpuslice.core.selectors import may_run_on
@@ -43,7 +43,7 @@ class Chances(NamedTuple):
 def sharepod_findings(sharepod: Json) -> list[Finding]:
     """For one that has no pod."""
     status = sharepod.get("status") or {}
-    if (phase := (status.get("PodStatus") or {}).get("phase")) in ("Succeeded", "Failed"):
+    if (phase := (status.get("PodStatus") or {}).get("phase")) in FINISHED_PHASES:
         return [
             Finding(f"its pod ended as {phase} and was deleted", "create the SharePod again to run it again")
         ]

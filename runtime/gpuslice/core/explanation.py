@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,12 @@ from gpuslice.core.quantity import FULL, format_memory
 from gpuslice.core.share import Request
 
 
-def explain(cluster: Cluster, request: Request, rows: Array) -> str:
+class Explanation(NamedTuple):
+    text: str
+    lacks_room: bool  # or else no GPU is eligible
+
+
+def explain(cluster: Cluster, request: Request, rows: Array) -> Explanation:
     wants, grid = request.constraints, cluster.grid
     needs = "needs " + ", and ".join(share.describe() for share in request.shares)
     rows = rows[grid.served[rows]]
@@ -34,12 +40,8 @@ def explain(cluster: Cluster, request: Request, rows: Array) -> str:
         f"{count} GPU{' is' if count == 1 else 's are'} {why}" for why, count in sorted((+ruled_out).items())
     ]
     facts += _outside_use(request, usable)
-    return "; ".join([needs, *(facts or ["no node that it may use has a GPU served by gpuslice"])])
-
-
-def finds_usable_gpus(explanation: str) -> bool:
-    """Whether what the pod lacks is room."""
-    return "; the most " in explanation
+    text = "; ".join([needs, *(facts or ["no node that it may use has a GPU served by gpuslice"])])
+    return Explanation(text, bool(usable))
 
 
 def _telling_rows(grid: Grid, rows: Array) -> Array:

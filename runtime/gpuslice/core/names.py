@@ -24,7 +24,9 @@ RESIZE = "gpuslice.io/resize"
 SHAREPOD_SHARE = "gpuslice.io/sharepod-share"  # the SharePod's figures as they were last passed on
 
 # Written on nodes
+ENABLED_LABEL = "gpuslice.io/enabled"  # by the installer
 INVENTORY = "gpuslice.io/inventory"
 CORDONED_GPUS = "gpuslice.io/cordoned-gpus"  # by operators
 PAUSED = "gpuslice.io/paused"  # by the installer, while the daemons restart
+ROLLOUT = "gpuslice.io/rollout"  # by the installer, while it upgrades or migrates the node
 READY_CONDITION = "GpusliceReady"

@@ -108,7 +108,7 @@ class Planner:
         if pod.group and place(self._cluster, pod.request, pod.host, roomy):
             return "its group is incomplete, or does not fit as a whole"
         scope = "" if len(roomy) == len(rows) else " (on nodes with enough CPU and memory)"
-        return explain(self._cluster, pod.request, roomy) + scope
+        return explain(self._cluster, pod.request, roomy).text + scope
 
     def _place_together(self, pods: list[PlanPod]) -> list[Outcome]:
         ledger, first, outcomes = self._cluster.ledger, self._count, []

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,9 +15,16 @@ from gpuslice.core.quantity import MOST_GPUS, parse_count, parse_quantity
 from gpuslice.core.share import Constraints, Request, peak, whole_gpus
 from gpuslice.core.wishes import open_wish
 
+FINISHED_PHASES = ("Succeeded", "Failed")
 NO_GPU = Request(())
 UNBOUNDED = Host(10**9, 1 << 56)
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class PodId(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
 
 
 class GpuPod(msgspec.Struct, frozen=True, gc=False):
@@ -38,7 +46,7 @@ class GpuPod(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def finished(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
+        return self.phase in FINISHED_PHASES
 
     @property
     def booking(self) -> Booking | None:
@@ -47,6 +55,10 @@ class GpuPod(msgspec.Struct, frozen=True, gc=False):
 
     def booking_at(self, placement: Placement) -> Booking:
         return Booking(placement, self.request.constraints if self.request else Constraints(), self.host)
+
+
+def pod_id(manifest: Json) -> PodId:
+    return PodId(*(manifest["metadata"][key] for key in PodId._fields))
 
 
 def gpu_pod(manifest: Json) -> GpuPod | None:

@@ -12,7 +12,7 @@ from gpuslice.core.inventory import Gpu, Inventory
 from gpuslice.core.ledger import Host, Placement
 from gpuslice.core.manifest import Json
 from gpuslice.core.nodes import GpuNode, gpu_node
-from gpuslice.core.pods import NO_GPU, UNBOUNDED, any_pod, host_figures, host_requests
+from gpuslice.core.pods import FINISHED_PHASES, NO_GPU, UNBOUNDED, any_pod, host_figures, host_requests
 from gpuslice.core.quantity import FULL, GIB, MIB, MOST_GPUS, parse_count
 from gpuslice.core.share import Constraints, Request, Share
 from gpuslice.core.tables import MOST_ROWS, Row, read_table
@@ -203,7 +203,7 @@ def _pods_from(item: Json, most: int) -> Iterator[PlanPod]:
     metadata, namespace = _metadata(item), _metadata(item).get("namespace")
     name = str(metadata.get("name") or metadata.get("generateName") or item["kind"])
     name = f"{namespace}/{name}" if namespace else name
-    if item["kind"] == "Pod" and (item.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
+    if item["kind"] == "Pod" and (item.get("status") or {}).get("phase") in FINISHED_PHASES:
         return
     templates = pod_templates(item)
     for part, template in enumerate(templates):

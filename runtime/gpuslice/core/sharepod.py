@@ -10,7 +10,7 @@ from gpuslice.core.dialects.base import Settings
 from gpuslice.core.dialects.reader import ANNOTATIONS
 from gpuslice.core.errors import Refusal, quoted
 from gpuslice.core.manifest import Json
-from gpuslice.core.pods import gpu_pod
+from gpuslice.core.pods import FINISHED_PHASES, gpu_pod
 from gpuslice.core.wishes import answer_to_wish
 
 API_VERSION = "kubeshare.nthu/v1"
@@ -75,7 +75,7 @@ def has_finished(pod: Json) -> bool:
         for condition in status.get("conditions") or ()
     )
     return (
-        status.get("phase") in ("Succeeded", "Failed")
+        status.get("phase") in FINISHED_PHASES
         and status.get("reason", "DeadlineExceeded") == "DeadlineExceeded"
         and not disrupted
         and not (pod.get("metadata") or {}).get("deletionTimestamp")
@@ -91,7 +91,7 @@ def next_step(sharepod: Json, pod: Json | None) -> Step:
         return Step.CREATE
     if owner_uid(pod) != sharepod["metadata"]["uid"]:
         return Step.CLASH
-    ended = pod["status"].get("phase") in ("Succeeded", "Failed")
+    ended = pod["status"].get("phase") in FINISHED_PHASES
     if ended and not has_finished(pod) and not pod["metadata"].get("deletionTimestamp"):
         return Step.REPLACE
     return Step.MIRROR
@@ -100,7 +100,7 @@ def next_step(sharepod: Json, pod: Json | None) -> Step:
 def resize_annotations(sharepod: Json, pod: Json) -> dict[str, str]:
     """What to write on the pod when the SharePod's figures were edited; else nothing."""
     annotations = pod["metadata"].get("annotations", {})
-    if names.PLACEMENT not in annotations or pod["status"].get("phase") in ("Succeeded", "Failed"):
+    if names.PLACEMENT not in annotations or pod["status"].get("phase") in FINISHED_PHASES:
         return {}
     try:
         passed_on = annotations.get(names.SHAREPOD_SHARE) or _as_wish(

@@ -80,6 +80,15 @@ class Api:
     async def delete(self, path: str, uid: str) -> None:
         await self._call("DELETE", path, {"preconditions": {"uid": uid}})
 
+    async def evict(self, namespace: str, name: str, uid: str, dry_run: bool = False) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name, "namespace": namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] * dry_run},
+        }
+        await self.create(pod_path(namespace, name) + "/eviction", eviction)
+
     async def stream(
         self, path: str, params: Mapping[str, str], seconds: float
     ) -> AsyncGenerator[Json, None]:

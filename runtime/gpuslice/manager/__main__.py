@@ -5,12 +5,13 @@ from pathlib import Path
 
 from gpuslice.core.dialects.base import Settings
 from gpuslice.core.manifest import Json
+from gpuslice.core.pods import PodId
 from gpuslice.host.web import health_app, is_listening, serve
 from gpuslice.kube.api import connect
 from gpuslice.kube.mirror import Mirror
 from gpuslice.manager.certificates import ServingCertificate
-from gpuslice.manager.missed import MissedPod, MissedPodReporter, sight_missed_pod
-from gpuslice.manager.rejected import RejectedPod, RejectedPodSweeper, sight_rejected_pod
+from gpuslice.manager.missed import MissedPodReporter, sight_missed_pod
+from gpuslice.manager.rejected import RejectedPodSweeper, sight_rejected_pod
 from gpuslice.manager.sharepods import (
     ALL_SHAREPODS,
     SharePodController,
@@ -21,7 +22,7 @@ from gpuslice.manager.sharepods import (
 from gpuslice.manager.webhook import Webhook, card_sizes
 from gpuslice.service import configure_logging, run_service, run_together
 
-PodNews = tuple[Sighting | None, MissedPod | None, RejectedPod | None]
+PodNews = tuple[Sighting | None, PodId | None, PodId | None]  # owned, missed and rejected
 
 
 async def main(arguments: argparse.Namespace) -> None:

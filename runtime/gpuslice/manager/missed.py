@@ -1,51 +1,41 @@
 """Reporting pods that asked for a share while the webhook was away, and so will get none."""
 
-from typing import NamedTuple
-
 from gpuslice.core import names
 from gpuslice.core.admission import read_request
 from gpuslice.core.dialects.base import Settings
 from gpuslice.core.errors import Refusal
 from gpuslice.core.manifest import Json
+from gpuslice.core.pods import FINISHED_PHASES, PodId, pod_id
 from gpuslice.kube import events
 from gpuslice.kube.api import Api
 from gpuslice.manager.queue import WorkQueue
 from gpuslice.manager.sharepods import COMPONENT
 
 
-class MissedPod(NamedTuple):
-    namespace: str
-    name: str
-    uid: str
-
-
-def sight_missed_pod(pod: Json, settings: Settings) -> MissedPod | None:
+def sight_missed_pod(pod: Json, settings: Settings) -> PodId | None:
     metadata = pod["metadata"]
-    if names.REQUEST in metadata.get("annotations", {}) or pod["status"].get("phase") in (
-        "Succeeded",
-        "Failed",
-    ):
+    if names.REQUEST in metadata.get("annotations", {}) or pod["status"].get("phase") in FINISHED_PHASES:
         return None
     try:
         if all(share.whole for share in read_request(pod, settings).shares):
             return None
     except Refusal:
         pass  # creating it again will say what is wrong with it
-    return MissedPod(metadata["namespace"], metadata["name"], metadata["uid"])
+    return pod_id(pod)
 
 
 class MissedPodReporter:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._queue: WorkQueue[MissedPod] = WorkQueue(self._report)
+        self._queue: WorkQueue[PodId] = WorkQueue(self._report)
 
-    def observe(self, pod: MissedPod) -> None:
+    def observe(self, pod: PodId) -> None:
         self._queue.add(pod)
 
     async def run(self) -> None:
         await self._queue.run(workers=1)
 
-    async def _report(self, pod: MissedPod) -> bool:
+    async def _report(self, pod: PodId) -> bool:
         message = (
             "this pod asks for part of a GPU but did not pass the gpuslice webhook, so gpuslice gives it "
             "no share and no limits; create it again"

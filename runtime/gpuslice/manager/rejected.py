@@ -1,9 +1,8 @@
 """Deleting GPU pods that a starting kubelet rejected. Their ReplicaSets would leave them lying."""
 
-from typing import NamedTuple
-
 from gpuslice.core import names
 from gpuslice.core.manifest import Json
+from gpuslice.core.pods import PodId, pod_id
 from gpuslice.kube.api import Api, ApiError, pod_path
 from gpuslice.manager.queue import WorkQueue
 
@@ -11,13 +10,7 @@ from gpuslice.manager.queue import WorkQueue
 _UNTIDY_OWNERS = ("ReplicaSet", "ReplicationController")
 
 
-class RejectedPod(NamedTuple):
-    namespace: str
-    name: str
-    uid: str
-
-
-def sight_rejected_pod(pod: Json) -> RejectedPod | None:
+def sight_rejected_pod(pod: Json) -> PodId | None:
     metadata = pod["metadata"]
     replaced = any(owner["kind"] in _UNTIDY_OWNERS for owner in metadata.get("ownerReferences", ()))
     rejected = (
@@ -26,19 +19,15 @@ def sight_rejected_pod(pod: Json) -> RejectedPod | None:
         .startswith(("UnexpectedAdmissionError", "OutOf" + names.SLOT, "OutOf" + names.WHOLE_GPU))
     )
     ours = names.REQUEST in metadata.get("annotations", {})
-    return (
-        RejectedPod(metadata["namespace"], metadata["name"], metadata["uid"])
-        if replaced and rejected and ours
-        else None
-    )
+    return pod_id(pod) if replaced and rejected and ours else None
 
 
 class RejectedPodSweeper:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self.queue: WorkQueue[RejectedPod] = WorkQueue(self._delete)
+        self.queue: WorkQueue[PodId] = WorkQueue(self._delete)
 
-    async def _delete(self, pod: RejectedPod) -> bool:
+    async def _delete(self, pod: PodId) -> bool:
         try:
             await self._api.delete(pod_path(pod.namespace, pod.name), pod.uid)
         except ApiError as error:

@@ -13,7 +13,7 @@ from gpuslice.core.manifest import Json
 from gpuslice.core.overuse import overuse
 from gpuslice.core.pods import GpuPod
 from gpuslice.kube import events
-from gpuslice.kube.api import Api, ApiError, pod_path
+from gpuslice.kube.api import Api, ApiError
 from gpuslice.node.survey import InventoryKeeper
 
 log = logging.getLogger(__name__)
@@ -72,14 +72,8 @@ async def _announce(api: Api, node: str, gpu: Gpu, tenants: list[GpuPod]) -> Non
 
 
 async def _evict(api: Api, pod: GpuPod) -> None:
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": pod.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}},
-    }
     try:
-        await api.create(pod_path(pod.namespace, pod.name) + "/eviction", eviction)
+        await api.evict(pod.namespace, pod.name, pod.uid)
     except ApiError as error:
         await events.warn(
             api, _COMPONENT, _subject(pod), "FailedEviction", f"it is past its memory share: {error}"

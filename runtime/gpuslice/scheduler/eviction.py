@@ -170,13 +170,13 @@ class Preemptor:
         ]
         protected = protected_by_budgets([manifest for manifest in found if manifest], budgets)
         for victim in victims:
-            if not protected and not await self._request_eviction(victim, {"dryRun": ["All"]}):
+            if not protected and not await self._request_eviction(victim, dry_run=True):
                 protected.add(victim.uid)
         self._protected.update(dict.fromkeys(protected, time.monotonic() + _PROTECTED_SECONDS))
         return bool(protected)
 
     async def _evict(self, victim: GpuPod, preemptor: GpuPod) -> None:
-        if not await self._request_eviction(victim, {}):
+        if not await self._request_eviction(victim):
             if self._books.stage(preemptor.uid) is Stage.NOMINATED:
                 self._books.release(preemptor.uid)
             raise ApiError(429, f"{victim.namespace}/{victim.name} could not be evicted after all")
@@ -188,15 +188,9 @@ class Preemptor:
         message = f"evicted to free its GPU for a pod of priority {preemptor.priority}"
         await events.warn(self._api, "gpuslice-scheduler", subject, "Preempted", message)
 
-    async def _request_eviction(self, victim: GpuPod, options: Json) -> bool:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": victim.name, "namespace": victim.namespace},
-            "deleteOptions": {"preconditions": {"uid": victim.uid}, **options},
-        }
+    async def _request_eviction(self, victim: GpuPod, dry_run: bool = False) -> bool:
         try:
-            await self._api.create(pod_path(victim.namespace, victim.name) + "/eviction", eviction)
+            await self._api.evict(victim.namespace, victim.name, victim.uid, dry_run)
         except ApiError as error:
             if not error.status:
                 raise

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from gpuslice.core import names, records
 from gpuslice.core.errors import Refusal
-from gpuslice.core.explanation import explain, finds_usable_gpus
+from gpuslice.core.explanation import Explanation, explain
 from gpuslice.core.grid import Array
 from gpuslice.core.ledger import Placement
 from gpuslice.core.manifest import Json
@@ -29,7 +29,7 @@ class Extender:
         self._api = api
         self._books = books
         self.groups = Groups(books)
-        self._explanations: dict[tuple[str, int], str] = {}
+        self._explanations: dict[tuple[str, int], Explanation] = {}
         self._explained_at = 0.0
 
     def filter(self, manifest: Json, nodes: list[str]) -> Json:
@@ -58,11 +58,13 @@ class Extender:
             elif len(rows) < len(nodes) and (others := [n for n in nodes if books.passes_through(pod, n)]):
                 return {"NodeNames": others}
             books.refuse(pod, rows, now)
-            reason = self._explain(pod, rows, now)
-            if books.held_placement(pod.uid):
+            if kept := books.held_placement(pod.uid):
                 books.waiting[pod.uid].reason = "being_vacated"
-            elif not finds_usable_gpus(reason):
-                books.waiting[pod.uid].reason = "no_eligible_gpu"
+                reason = f"waiting for other pods to leave its GPU on {kept.node}, which takes no new ones"
+            else:
+                reason, lacks_room = self._explain(pod.request, rows, now)
+                if not lacks_room:
+                    books.waiting[pod.uid].reason = "no_eligible_gpu"
             return _none_of(nodes, reason)
         books.waiting.pop(pod.uid, None)
         self.groups.to_wake.discard(pod.uid)
@@ -126,7 +128,7 @@ class Extender:
                 raise Refusal(reason)
             placement = place(books.cluster, pod.request, pod.host, rows)
         if placement is None:
-            raise Refusal(explain(books.cluster, pod.request, rows))
+            raise Refusal(explain(books.cluster, pod.request, rows).text)
         books.hold(pod, placement, Stage.SENT, now)
         return records.encode(placement)
 
@@ -158,11 +160,8 @@ class Extender:
         books.room_appeared |= held is not None and held != books.held_placement(pod.uid)
         return placement
 
-    def _explain(self, pod: GpuPod, rows: Array, now: float) -> str:
+    def _explain(self, request: Request, rows: Array, now: float) -> Explanation:
         """Kept for a moment, since kube-scheduler retries every waiting pod at each change."""
-        request: Request = pod.request or NO_GPU
-        if kept := self._books.held_placement(pod.uid):
-            return f"waiting for other pods to leave its GPU on {kept.node}, which takes no new ones"
         if not has_gpu_constraints(request.constraints):
             return explain(self._books.cluster, request, rows)
         if now - self._explained_at > _EXPLANATION_SECONDS:

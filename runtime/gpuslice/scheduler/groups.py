@@ -123,7 +123,7 @@ class Groups:
             self._books.hold(pod, placement, Stage.RESERVED, now)
             return ""
         return (
-            explain(cluster, request, roomy)
+            explain(cluster, request, roomy).text
             if len(roomy) or not len(rows)
             else "finds no node with enough CPU and memory"
         )
