@@ -7,6 +7,8 @@ from gpuslice.core.errors import Refusal
 from gpuslice.core.health import Signs, fault_of, latest_incident
 from gpuslice.core.inventory import Inventory
 from gpuslice.core.ledger import Grant, Placement, Portion
+from gpuslice.core.pods import GpuPod
+from gpuslice.core.quotas import Quota, Quotas
 from gpuslice.core.resizing import resized
 from gpuslice.core.share import Request, Share
 from gpuslice.core.wishes import parse_wish
@@ -51,6 +53,21 @@ def test_figures_are_totals_and_what_they_add_goes_on_record():
 def test_a_wish_that_cannot_be_is_refused(wish, words):
     with pytest.raises(Refusal, match=words):
         resized(PAIR, REQUEST, parse_wish(wish))
+
+
+@pytest.mark.parametrize("scoped", [False, True])
+def test_a_full_quota_refuses_only_a_figure_that_grows(scoped):
+    request = Request((Share(("main",), milligpu=500),))  # and so half of the card's memory
+    placement = Placement("node", (Grant(("main",), (Portion("a", 500, 1000, 8 * GIB),)),))
+    pod, quotas = GpuPod("uid", "team", "pod", "node", "Running", request, placement), Quotas()
+    quotas.observe(None, Quota("team", "gpus", (400, 24 * GIB), (500, 22 * GIB), scoped))
+
+    def refusal(wish):
+        return quotas.refuses_resize(pod, resized(placement, request, parse_wish(wish)))
+
+    assert [refusal(wish) for wish in ("memory=4Gi", "memory=8Gi", "milligpu=450", "limit=700")] == [""] * 4
+    assert "allows 24Gi" in refusal("memory=9Gi")
+    assert "allows 400" in refusal("milligpu=501,memory=4Gi")
 
 
 def test_records_without_the_newer_fields_open_and_later_fields_are_ignored():

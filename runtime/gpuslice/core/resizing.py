@@ -1,53 +1,16 @@
 """Whether a running pod can have another share. It stays on its GPUs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 import msgspec
 
-from gpuslice.core import names
 from gpuslice.core.errors import Refusal, quoted
 from gpuslice.core.ledger import GpuState, Grant, Placement, Portion, held_on
-from gpuslice.core.manifest import Json
 from gpuslice.core.pods import GpuPod
-from gpuslice.core.quantity import MIB, SMALLEST_MEMORY, format_memory, parse_quantity
+from gpuslice.core.quantity import MIB, SMALLEST_MEMORY, format_memory
+from gpuslice.core.quotas import Figures, asked
 from gpuslice.core.share import Request, peak
 from gpuslice.core.wishes import Wish, parse_wish
-
-Figures = tuple[int, int]  # milligpu and bytes
-_RESOURCES = (names.MILLIGPU, names.MEMORY)
-
-
-class Quota(NamedTuple):
-    namespace: str
-    name: str
-    hard: tuple[int | None, ...]  # of time and of memory
-    used: tuple[int, ...]  # as the API server counts, from pods' specs
-    scoped: bool
-
-
-def gpu_quota(manifest: Json) -> Quota | None:
-    def figures(holder: Json) -> list[int | None]:
-        found = (holder.get(f"requests.{resource}") for resource in _RESOURCES)
-        try:
-            return [None if text is None else int(parse_quantity("quota", text)) for text in found]
-        except Refusal:  # too large to bind
-            return [None, None]
-
-    spec, metadata = manifest.get("spec", {}), manifest["metadata"]
-    hard, used = figures(spec.get("hard", {})), figures(manifest.get("status", {}).get("used", {}))
-    scoped = bool(spec.get("scopes") or spec.get("scopeSelector"))
-    quota = Quota(metadata["namespace"], metadata["name"], tuple(hard), tuple(x or 0 for x in used), scoped)
-    return quota if any(figure is not None for figure in hard) else None
-
-
-def asked(request: Request | None) -> Figures:
-    """What the pod's spec counts against a quota. Memory given as a fraction of the card is not in it."""
-    hooked = [share for share in (request.shares if request else ()) if not share.whole]
-    return (
-        peak((share.stages, share.milligpu * share.gpus) for share in hooked),
-        peak((share.stages, (share.memory_bytes or 0) * share.gpus) for share in hooked),
-    )
 
 
 def resized(placement: Placement, request: Request | None, wish: Wish) -> Placement:
@@ -55,11 +18,12 @@ def resized(placement: Placement, request: Request | None, wish: Wish) -> Placem
     grants = list(placement.grants)
     parts = tuple(_resized_portion(part, wish, len(grants[position].gpus)) for part in grants[position].gpus)
     grants[position] = msgspec.structs.replace(grants[position], gpus=parts)
-    hooked, (spec_time, spec_memory) = [grant for grant in grants if not grant.whole], asked(request)
-    time = peak((grant.stages, sum(part.milligpu for part in grant.gpus)) for grant in hooked)
-    memory = peak((grant.stages, sum(part.memory_bytes for part in grant.gpus)) for grant in hooked)
-    surplus = time - spec_time, placement.surplus[1] if wish.memory_bytes is None else memory - spec_memory
-    return Placement(placement.node, tuple(grants), surplus)
+    (time, memory), (spec_time, spec_memory) = _held(grants), asked(request)
+    added_memory = memory - spec_memory
+    if memory <= _held(placement.grants)[1]:
+        # Memory that came as a fraction of the card is in no quota, and giving some up must not put it there.
+        added_memory = min(added_memory, placement.surplus[1])
+    return Placement(placement.node, tuple(grants), (time - spec_time, added_memory))
 
 
 def bounded(one: Placement, other: Placement, larger: bool) -> Placement:
@@ -133,19 +97,6 @@ def check_room(old: Placement, new: Placement, others: Iterable[GpuState]) -> No
             )
 
 
-def quota_obstacle(quota: Quota, held: Sequence[int], growth: Sequence[int]) -> str:
-    """Empty if a namespace that holds this much, resizes included, may grow by that much."""
-    for resource, hard, has, more in zip(_RESOURCES, quota.hard, held, growth, strict=True):
-        if hard is not None and more > 0 and has + more > hard:
-            spell = format_memory if resource == names.MEMORY else str
-            return (
-                f"the quota {quota.name} allows {spell(hard)} of {resource}, "
-                f"and with resized pods the namespace "
-                f"holds {spell(has)}; this needs {spell(more)} more"
-            )
-    return ""
-
-
 def describe(grant: Grant) -> str:
     part, where = grant.gpus[0], f" on each of {len(grant.gpus)} GPUs" * (len(grant.gpus) > 1)
     return (
@@ -156,6 +107,14 @@ def describe(grant: Grant) -> str:
 
 def described_share(placement: Placement, wish: Wish) -> str:
     return describe(placement.grants[_chosen_grant(placement.grants, wish.container)])
+
+
+def _held(grants: Sequence[Grant]) -> Figures:
+    hooked = [grant for grant in grants if not grant.whole]
+    return (
+        peak((grant.stages, sum(part.milligpu for part in grant.gpus)) for grant in hooked),
+        peak((grant.stages, sum(part.memory_bytes for part in grant.gpus)) for grant in hooked),
+    )
 
 
 def _chosen_grant(grants: Sequence[Grant], container: str) -> int:

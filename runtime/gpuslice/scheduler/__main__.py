@@ -9,7 +9,7 @@ import uvloop
 from prometheus_client import REGISTRY
 
 from gpuslice.core.nodes import gpu_node
-from gpuslice.core.resizing import gpu_quota
+from gpuslice.core.quotas import gpu_quota
 from gpuslice.host.allocator import keep_freed_memory
 from gpuslice.host.web import health_app, serve
 from gpuslice.kube.api import connect

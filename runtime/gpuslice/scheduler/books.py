@@ -16,8 +16,8 @@ from gpuslice.core.manifest import Json
 from gpuslice.core.nodes import GpuNode
 from gpuslice.core.placement import Cluster
 from gpuslice.core.pods import GpuPod, any_pod
+from gpuslice.core.quotas import Quotas
 from gpuslice.core.share import Policy
-from gpuslice.scheduler.quotas import Quotas
 
 log = logging.getLogger(__name__)
 

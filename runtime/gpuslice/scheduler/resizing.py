@@ -1,9 +1,7 @@
 """The leader's answers to wishes for another share."""
 
 import asyncio
-import contextlib
 import logging
-import time
 
 from gpuslice.core import names, records
 from gpuslice.core.errors import Refusal
@@ -15,8 +13,6 @@ from gpuslice.kube import events
 from gpuslice.kube.api import Api, ApiError, pod_path
 from gpuslice.scheduler.books import Books
 from gpuslice.scheduler.leadership import BIND_SECONDS, Leadership
-from gpuslice.scheduler.upkeep import annotate
-from gpuslice.service import run_together
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +25,6 @@ class Resizer:
         self._sent: set[tuple[str, str]] = set()  # by UID and wish, until the watch shows the answer
 
     async def run(self) -> None:
-        await run_together(self._answer_wishes(), self._wake_those_within_quota())
-
-    async def _answer_wishes(self) -> None:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             self._sent &= {(pod.uid, pod.wish) for pod in self._books.wishing.values()}
@@ -85,16 +78,3 @@ class Resizer:
             raise Refusal(reason)
         books.reserve_growth(pod, bounded(old, new, larger=True))
         return new
-
-    async def _wake_those_within_quota(self) -> None:
-        books = self._books
-        while True:
-            await asyncio.sleep(1)
-            for uid in list(books.over_quota):
-                await asyncio.sleep(0)  # each check reads every placed pod
-                pod = books.unbound.get(uid)
-                if pod is None or not books.quota_obstacle(pod):
-                    books.over_quota.pop(uid, None)
-                    if pod is not None and self._leadership.leading:
-                        with contextlib.suppress(ApiError):  # kube-scheduler also retries by itself
-                            await annotate(self._api, pod, names.RETRY, str(time.time_ns()))

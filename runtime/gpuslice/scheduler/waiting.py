@@ -16,6 +16,7 @@ from gpuslice.scheduler.eviction import Preemptor
 from gpuslice.scheduler.groups import Groups
 from gpuslice.scheduler.leadership import Leadership
 from gpuslice.scheduler.upkeep import annotate
+from gpuslice.service import run_together
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,21 @@ class WaitingRoom:
         self._to_tell: list[GpuPod] = []
 
     async def run(self) -> None:
+        await run_together(self._serve_the_queue(), self._wake_those_within_quota())
+
+    async def _wake_those_within_quota(self) -> None:
+        books = self._books
+        while True:
+            await asyncio.sleep(1)
+            for uid in list(books.over_quota):
+                await asyncio.sleep(0)  # each check reads every placed pod
+                pod = books.unbound.get(uid)
+                if pod is None or not books.quota_obstacle(pod):
+                    books.over_quota.pop(uid, None)
+                    if pod is not None and self._leadership.leading:
+                        await self._wake(pod)
+
+    async def _serve_the_queue(self) -> None:
         while True:
             began = time.process_time()
             if self._leadership.leading:

@@ -1,10 +1,50 @@
 """ResourceQuotas count pods' specs, which a resize cannot change. What resizes added is counted here."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from gpuslice.core import names
+from gpuslice.core.errors import Refusal
 from gpuslice.core.ledger import Placement
+from gpuslice.core.manifest import Json
 from gpuslice.core.pods import GpuPod
-from gpuslice.core.resizing import Figures, Quota, asked, quota_obstacle
+from gpuslice.core.quantity import format_memory, parse_quantity
+from gpuslice.core.share import Request, peak
+
+Figures = tuple[int, int]  # milligpu and bytes
+_RESOURCES = (names.MILLIGPU, names.MEMORY)
+
+
+class Quota(NamedTuple):
+    namespace: str
+    name: str
+    hard: tuple[int | None, ...]  # of time and of memory
+    used: tuple[int, ...]  # as the API server counts, from pods' specs
+    scoped: bool
+
+
+def gpu_quota(manifest: Json) -> Quota | None:
+    def figures(holder: Json) -> list[int | None]:
+        found = (holder.get(f"requests.{resource}") for resource in _RESOURCES)
+        try:
+            return [None if text is None else int(parse_quantity("quota", text)) for text in found]
+        except Refusal:  # too large to bind
+            return [None, None]
+
+    spec, metadata = manifest.get("spec", {}), manifest["metadata"]
+    hard, used = figures(spec.get("hard", {})), figures(manifest.get("status", {}).get("used", {}))
+    scoped = bool(spec.get("scopes") or spec.get("scopeSelector"))
+    quota = Quota(metadata["namespace"], metadata["name"], tuple(hard), tuple(x or 0 for x in used), scoped)
+    return quota if any(figure is not None for figure in hard) else None
+
+
+def asked(request: Request | None) -> Figures:
+    """What the pod's spec counts against a quota. Memory given as a fraction of the card is not in it."""
+    hooked = [share for share in (request.shares if request else ()) if not share.whole]
+    return (
+        peak((share.stages, share.milligpu * share.gpus) for share in hooked),
+        peak((share.stages, (share.memory_bytes or 0) * share.gpus) for share in hooked),
+    )
 
 
 class Quotas:
@@ -32,7 +72,7 @@ class Quotas:
         for quota in self._quotas.get(pod.namespace, {}).values():
             before, after = _counted(quota, [old]), _counted(quota, [new.surplus])
             growth = after[0] - before[0], after[1] - before[1]
-            if reason := quota_obstacle(quota, _total([quota.used, _counted(quota, surpluses)]), growth):
+            if reason := _obstacle(quota, _total([quota.used, _counted(quota, surpluses)]), growth):
                 return reason
         return ""
 
@@ -48,7 +88,7 @@ class Quotas:
         for quota in self._quotas[pod.namespace].values():
             added = _counted(quota, self._surplus[pod.namespace].values())
             others = (quota.used[0] - own[0], quota.used[1] - own[1]) if quota.scoped else specs
-            if reason := quota_obstacle(quota, _total([others, added]), own):
+            if reason := _obstacle(quota, _total([others, added]), own):
                 return reason
         return ""
 
@@ -60,3 +100,16 @@ def _counted(quota: Quota, surpluses: Iterable[Figures]) -> list[int]:
 
 def _total(figures: Iterable[Sequence[int]]) -> list[int]:
     return [sum(column) for column in zip(*figures, strict=True)]
+
+
+def _obstacle(quota: Quota, held: Sequence[int], growth: Sequence[int]) -> str:
+    """Empty if a namespace that holds this much, resizes included, may grow by that much."""
+    for resource, hard, has, more in zip(_RESOURCES, quota.hard, held, growth, strict=True):
+        if hard is not None and more > 0 and has + more > hard:
+            spell = format_memory if resource == names.MEMORY else str
+            return (
+                f"the quota {quota.name} allows {spell(hard)} of {resource}, "
+                f"and with resized pods the namespace "
+                f"holds {spell(has)}; this needs {spell(more)} more"
+            )
+    return ""
