@@ -23,7 +23,7 @@ groups:
         annotations:
           summary: "{{ $labels.node }} has a fault. Its GpusliceReady condition gives the cause and the fix."
 
-      - alert: GpuUnhealthy
+      - alert: GpusliceGpuUnhealthy
         expr: gpuslice_gpu_healthy == 0
         for: 2m
         labels: {severity: warning}
@@ -31,29 +31,31 @@ groups:
           summary: >-
             GPU {{ $labels.gpu }} of {{ $labels.node }} takes no pods. Run `gpuslice status {{ $labels.node }}`.
 
-      - alert: GpuPodsWait
+      - alert: GpuslicePodsWait
         expr: sum by (reason) (gpuslice_scheduler_waiting_pods) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "GPU pods have been waiting for half an hour ({{ $labels.reason }}). Run `gpuslice why` on one."
 
-      - alert: GpuAllocationsRefused
+      - alert: GpusliceAllocationsRefused
         expr: increase(gpuslice_container_refused_allocations_total[15m]) > 0
         labels: {severity: info}
         annotations:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.pod }} meets its GPU memory limit. `gpuslice resize` can raise it.
 
-      - alert: GpuShareOverMemory
-        expr: gpuslice_container_memory_used_bytes > gpuslice_container_memory_limit_bytes + 2^29
+      - alert: GpusliceShareOverMemory
+        expr: >-
+          gpuslice_container_memory_used_bytes
+          > gpuslice_container_memory_limit_bytes + 2^29 * gpuslice_container_processes
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.pod }} is past its GPU memory share, so it runs without the hook.
 
-      - alert: GpuShareIdle
+      - alert: GpusliceShareIdle
         expr: rate(gpuslice_container_gpu_seconds_total[1h]) < 0.005 and gpuslice_container_request_ratio >= 0.25
         for: 12h
         labels: {severity: info}

@@ -6,7 +6,8 @@ scrape_configs:
       - role: node
         selectors: [{role: node, label: gpuslice.io/enabled=true}]
     relabel_configs:
-      - {source_labels: [__meta_kubernetes_node_address_InternalIP], target_label: __address__, replacement: "$1:9465"}
+      # The kubelet's address, IPv4 or IPv6, with gpuslice_metrics_port in place of its port.
+      - {source_labels: [__address__], regex: '(.+):\d+', target_label: __address__, replacement: "$1:9465"}
 
   - job_name: gpuslice-services
     kubernetes_sd_configs:

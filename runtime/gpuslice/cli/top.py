@@ -88,11 +88,11 @@ def _rates(before: Reports, after: Reports) -> Iterator[Json]:
         times, seconds = {_key(use): use.time for use in earlier.shares}, report.at - earlier.at
         for use in sorted(report.shares, key=_key):
             used = throttled = None
-            if use.time is None:
+            if use.whole:
                 used = None if use.card_busy_percent is None else use.card_busy_percent * 10
             elif (
-                (then := times.get(_key(use)))
-                and earlier.at
+                use.time
+                and (then := times.get(_key(use)))
                 and seconds > 0
                 and use.time.seconds >= then.seconds
             ):

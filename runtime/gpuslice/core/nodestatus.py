@@ -1,5 +1,6 @@
 """What a node daemon says of its node: labels, the inventory record, and one condition."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -77,7 +78,16 @@ def with_lost_gpus(answering: Inventory, last: Inventory, silent_count: int) -> 
     """A card that the driver lists but cannot reach stays on record, so that its pods stay accounted for."""
     seen = {gpu.uuid for gpu in answering.gpus}
     missing = [gpu for gpu in last.gpus if gpu.uuid not in seen][:silent_count]
-    lost = [msgspec.structs.replace(gpu, healthy=False, fault=LOST) for gpu in missing]
+    # A boot can number the cards anew, and give a lost one's index to one that answers.
+    live = {gpu.index for gpu in answering.gpus}
+    taken = live | {gpu.index for gpu in missing}
+    spare = (index for index in itertools.count() if index not in taken)
+    lost = [
+        msgspec.structs.replace(
+            gpu, index=next(spare) if gpu.index in live else gpu.index, healthy=False, fault=LOST
+        )
+        for gpu in missing
+    ]
     gpus = sorted([*answering.gpus, *lost], key=lambda gpu: gpu.index)
     return msgspec.structs.replace(answering, gpus=tuple(gpus))
 

@@ -1,23 +1,38 @@
 """Tenants that have more GPU memory than their share, which means that they got round the hook."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from gpuslice.core.ledger import held_on
 from gpuslice.core.pods import GpuPod
 from gpuslice.core.quantity import MIB, format_memory
 
-_TOLERANCE = 512 * MIB  # a context that turns out larger than its estimate can take a hooked tenant past it
+ProcessMemory = Mapping[str, Sequence[int]]  # NVML's bytes for each process, by GPU UUID
+
+# For each process: a context that turns out larger than its estimate can take a hooked tenant past its share.
+TOLERANCE = 512 * MIB
+LASTING_SURVEYS = 5
 
 
-def overuse(pod: GpuPod, used: Mapping[str, int]) -> str | None:
-    """`used` is NVML's figure for the pod's processes, by GPU UUID."""
+class Overuse:
+    """A pod counts once several surveys in a row have shown it: one may be older than the pod's share."""
+
+    def __init__(self) -> None:
+        self._streaks: dict[str, int] = {}
+
+    def observe(self, pods: Mapping[str, GpuPod], used: Mapping[str, ProcessMemory]) -> dict[str, str]:
+        """Takes one survey, and gives the complaints. All three are by pod UID."""
+        found = {uid: text for uid in used.keys() & pods.keys() if (text := _excess(pods[uid], used[uid]))}
+        self._streaks = {uid: self._streaks.get(uid, 0) + 1 for uid in found}
+        return {uid: text for uid, text in found.items() if self._streaks[uid] >= LASTING_SURVEYS}
+
+
+def _excess(pod: GpuPod, used: ProcessMemory) -> str:
     grants = pod.placement.grants if pod.placement else ()
-    for uuid, size in used.items():
+    for uuid, sizes in used.items():
         _, share = held_on(uuid, grants)
-        if share and size > share + _TOLERANCE:
+        if share and sum(sizes) > share + TOLERANCE * len(sizes):
             return (
-                f"its processes have more than its {format_memory(share)} of {uuid}, "
-                "so one of them runs without "
-                "the gpuslice hook; other pods on that GPU may run out of memory"
+                f"its processes have more than its {format_memory(share)} of {uuid}, so one of them runs "
+                "without the gpuslice hook; other pods on that GPU may run out of memory"
             )
-    return None
+    return ""

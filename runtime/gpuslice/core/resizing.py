@@ -1,11 +1,12 @@
 """Whether a running pod can have another share. It stays on its GPUs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from gpuslice.core.errors import Refusal, quoted
 from gpuslice.core.ledger import GpuState, Grant, Placement, Portion, held_on
+from gpuslice.core.overuse import ProcessMemory
 from gpuslice.core.pods import GpuPod
 from gpuslice.core.quantity import MIB, SMALLEST_MEMORY, format_memory
 from gpuslice.core.quotas import Figures, asked
@@ -63,11 +64,11 @@ def lowered(pod: GpuPod) -> Placement | None:
     return None if smaller == pod.placement else smaller
 
 
-def excess(placement: Placement, in_use: Sequence[Mapping[str, int]]) -> str:
-    """`in_use` is each grant's bytes by GPU. Empty if all fit."""
+def excess(placement: Placement, in_use: Sequence[ProcessMemory]) -> str:
+    """`in_use` has an entry for each grant. Empty if all fit."""
     for grant, used in zip(placement.grants, in_use, strict=True):
         for part in grant.gpus:
-            if (size := used.get(part.uuid, 0)) > part.memory_bytes:
+            if (size := sum(used.get(part.uuid, ()))) > part.memory_bytes:
                 return (
                     f"it has {format_memory(-(-size // MIB) * MIB)} in use on {part.uuid}, "
                     f"which is more than "

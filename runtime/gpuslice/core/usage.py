@@ -31,8 +31,10 @@ class ShareUse(msgspec.Struct, frozen=True):
     memory_limit_bytes: int
     memory_bytes: int
     refusals: int
-    time: Time | None  # None for a whole GPU, which the arbiter does not see
+    time: Time | None  # None for a whole GPU, which the arbiter does not see, and while it is down
     card_busy_percent: int | None
+    whole: bool = False
+    processes: int = 0
 
 
 class NodeReport(Record, frozen=True):

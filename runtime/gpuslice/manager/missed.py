@@ -40,5 +40,6 @@ class MissedPodReporter:
             "this pod asks for part of a GPU but did not pass the gpuslice webhook, so gpuslice gives it "
             "no share and no limits; create it again"
         )
-        await events.warn(self._api, COMPONENT, events.reference("Pod", *pod), "MissedAdmission", message)
+        subject = events.reference("Pod", *pod)
+        await events.write(self._api, events.event(COMPONENT, subject, "Warning", "MissedAdmission", message))
         return True

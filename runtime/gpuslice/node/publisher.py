@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import msgspec
 
 from gpuslice.core.errors import Refusal
+from gpuslice.core.inventory import Inventory
 from gpuslice.core.manifest import Json
 from gpuslice.core.nodestatus import Fault, status_patch, withdrawn
 from gpuslice.host.release import release_id
@@ -59,6 +60,10 @@ class Publisher:
         """Those that withdraw the GPUs come first."""
         return self._withdrawing_faults() + self._lesser_faults()
 
+    def inventory(self) -> Inventory:
+        """As the scheduler is told it."""
+        return self._inventory(withdraw=bool(self._withdrawing_faults()))
+
     async def run(self) -> None:
         await self._keeper.surveyed.wait()
         while True:
@@ -66,15 +71,19 @@ class Publisher:
             if grave and grave[0].reason in ("DriverUnusable", "CdiSpecUnusable"):
                 self._ask_for_a_new_spec()
             try:
-                await self._publish(bool(grave), next(iter(grave + self._lesser_faults()), None))
+                await self._publish(
+                    self._inventory(bool(grave)), next(iter(grave + self._lesser_faults()), None)
+                )
                 self._log_once(grave[0].message if grave else "")
             except ApiError as error:
                 self._log_once(f"cannot update node {self._config.node_name}, will keep trying: {error}")
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _publish(self, withdraw: bool, fault: Fault | None) -> None:
+    def _inventory(self, withdraw: bool) -> Inventory:
         inventory = withdrawn(self._keeper.inventory) if withdraw else self._keeper.inventory
-        inventory = msgspec.structs.replace(inventory, release=release_id(), port=self._config.metrics_port)
+        return msgspec.structs.replace(inventory, release=release_id(), port=self._config.metrics_port)
+
+    async def _publish(self, inventory: Inventory, fault: Fault | None) -> None:
         for node in list(self.node.items.values()):
             if patch := status_patch(node, inventory, self._keeper.labels, fault, events.timestamp()):
                 await self._api.patch(f"/api/v1/nodes/{self._config.node_name}/status", patch)

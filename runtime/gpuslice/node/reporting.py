@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from gpuslice.core import records
 from gpuslice.core.ledger import gpu_states
+from gpuslice.core.nodes import gpu_node
 from gpuslice.core.pods import GpuPod
 from gpuslice.core.quantity import FULL
 from gpuslice.core.starting import share_name
@@ -28,7 +29,8 @@ _RETRY_SECONDS = 10
 _GPU_LABELS = ("node", "gpu", "uuid", "model")
 _SHARE_LABELS = ("node", "gpu", "uuid", "namespace", "pod", "container")
 _GPU_METRICS = {
-    "healthy": "1 if the card takes new pods.",
+    "healthy": "1 unless a fault of the card or of its node keeps new pods off it.",
+    "cordoned": "1 if an operator has cordoned the card, or the installer has paused its node.",
     "memory_capacity_bytes": "Memory that pods can book.",
     "memory_booked_bytes": "Memory that pods have booked.",
     "memory_used_bytes": "Memory in use, by NVML.",
@@ -40,6 +42,7 @@ _SHARE_METRICS = {
     "limit_ratio": "The ceiling on its time.",
     "memory_limit_bytes": "Its memory limit.",
     "memory_used_bytes": "Memory in use, by NVML.",
+    "processes": "Its processes on the card, by NVML.",
     "gpu_seconds_total": "GPU time used. Not for whole GPUs.",
     "throttled_seconds_total": "Time spent waiting for a turn. Not for whole GPUs.",
     "refused_allocations_total": "Allocations that the hook refused.",
@@ -73,10 +76,10 @@ class Reporter(Collector):
         await asyncio.Event().wait()
 
     def report(self) -> NodeReport:
-        tally = read_usage(self._config.run_directory) or Tally(0, {})
+        tally = read_usage(self._config.run_directory)
         uses = [use for pod in self._pods.values() for use in self._uses(pod, tally)]
         return NodeReport(
-            tally.at,
+            tally.at if tally else 0,
             uses,
             self._publisher.faults(),
             sorted(recent_errors() + errors_in(self._config.run_directory / ARBITER_ERRORS)),
@@ -102,12 +105,15 @@ class Reporter(Collector):
 
     def _gpu_rows(self) -> Iterator[tuple[list[str], list[float | None]]]:
         bookings = [pod.booking for pod in self._pods.values() if pod.booking]
-        for state in gpu_states(self._keeper.inventory.gpus, bookings):
+        nodes = filter(None, map(gpu_node, self._publisher.node.items.values()))
+        cordoned = {gpu.uuid: gpu.cordoned for node in nodes for gpu in node.inventory.gpus}
+        for state in gpu_states(self._publisher.inventory().gpus, bookings):
             gpu, signs = state.gpu, self._keeper.signs.get(state.gpu.uuid)
             yield (
                 [self._config.node_name, str(gpu.index), gpu.uuid, gpu.model],
                 [
                     gpu.healthy,
+                    cordoned.get(gpu.uuid),
                     gpu.memory_bytes,
                     gpu.memory_bytes - gpu.foreign_bytes - state.free_memory,
                     signs.used_bytes if signs else None,
@@ -116,18 +122,22 @@ class Reporter(Collector):
                 ],
             )
 
-    def _uses(self, pod: GpuPod, tally: Tally) -> Iterator[ShareUse]:
+    def _uses(self, pod: GpuPod, tally: Tally | None) -> Iterator[ShareUse]:
         keeper, indexes = self._keeper, {gpu.uuid: gpu.index for gpu in self._keeper.inventory.gpus}
         for position, grant in enumerate(pod.booking.placement.grants if pod.booking else ()):
             name = share_name(pod.uid, position)
             memory = keeper.pod_memory.get(pod.uid, {}) if grant.whole else keeper.share_memory.get(name, {})
             for place, part in enumerate(grant.gpus):
+                sizes = memory.get(part.uuid, ())
                 yield ShareUse(
                     *(pod.namespace, pod.name, grant.containers[0], part.uuid, indexes.get(part.uuid, -1)),
-                    *(part.milligpu, part.milligpu_limit, part.memory_bytes, memory.get(part.uuid, 0)),
+                    *(part.milligpu, part.milligpu_limit, part.memory_bytes, sum(sizes)),
                     shares.refusals(self._config.run_directory, name, place),
-                    None if grant.whole else tally.shares.get(name, {}).get(part.uuid, Time()),
+                    # A zero in place of a stale figure would read as a reset, and the rest be counted twice.
+                    None if grant.whole or not tally else tally.shares.get(name, {}).get(part.uuid, Time()),
                     keeper.signs[part.uuid].busy_percent if part.uuid in keeper.signs else None,
+                    grant.whole,
+                    len(sizes),
                 )
 
 
@@ -140,6 +150,7 @@ def _share_row(node: str, use: ShareUse) -> tuple[list[str], list[float | None]]
             use.limit / FULL,
             use.memory_limit_bytes,
             use.memory_bytes,
+            use.processes,
             *times,
             use.refusals,
         ],

@@ -8,11 +8,11 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Mapping
 
 from gpuslice.core import names, records
 from gpuslice.core.errors import Refusal
 from gpuslice.core.ledger import Placement
+from gpuslice.core.overuse import ProcessMemory
 from gpuslice.core.pods import GpuPod
 from gpuslice.core.resizing import excess, lowered
 from gpuslice.core.starting import share_name
@@ -64,7 +64,7 @@ class Resizer:
             if self._keeper.surveyed_at > since + _HOOK_SECONDS:
                 await self._answer(pod, Answer(pod.wish, "fits"))
 
-    def _memory_in_use(self, pod: GpuPod, placement: Placement) -> list[Mapping[str, int]]:
+    def _memory_in_use(self, pod: GpuPod, placement: Placement) -> list[ProcessMemory]:
         shares = (share_name(pod.uid, position) for position in range(len(placement.grants)))
         return [self._keeper.share_memory.get(name, {}) for name in shares]
 

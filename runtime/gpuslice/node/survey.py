@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from gpuslice.core.nodestatus import (
     with_lost_gpus,
     withdrawn,
 )
+from gpuslice.core.overuse import ProcessMemory
 from gpuslice.core.survey import Survey
 from gpuslice.host.files import write_atomically
 from gpuslice.host.processes import pod_uid_of, share_of
@@ -50,9 +51,8 @@ class InventoryKeeper:
             )
         self._cannot_save = False
         self.signs: Mapping[str, Signs] = {}
-        # Bytes on each GPU, by pod UID and by share.
-        self.pod_memory: Mapping[str, Mapping[str, int]] = {}
-        self.share_memory: Mapping[str, Mapping[str, int]] = {}
+        self.pod_memory: Mapping[str, ProcessMemory] = {}  # by pod UID
+        self.share_memory: Mapping[str, ProcessMemory] = {}
         self.labels: dict[str, str] = {}
         self.fault: Fault | None = None
         self.surveyed = asyncio.Event()
@@ -117,15 +117,15 @@ class InventoryKeeper:
 
     def _attribute_memory(self, survey: Survey) -> Mapping[str, int]:
         """Gives what processes outside Kubernetes use."""
-        pods: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
-        shares: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        pods: defaultdict[str | None, dict[str, list[int]]] = defaultdict(dict)
+        shares: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
         for uuid, processes in survey.process_memory.items():
             for pid, size in processes.items():
-                pods[pod_uid_of(pid)][uuid] += size
-                shares[share_of(pid)][uuid] += size
+                pods[pod_uid_of(pid)].setdefault(uuid, []).append(size)
+                shares[share_of(pid)].setdefault(uuid, []).append(size)
         self.pod_memory = {uid: used for uid, used in pods.items() if uid}
         self.share_memory = {name: used for name, used in shares.items() if name}
-        return pods[""]
+        return {uuid: sum(sizes) for uuid, sizes in pods[""].items()}
 
     def _fail(self, fault: Fault) -> None:
         self.inventory, self.fault = withdrawn(self.inventory), fault

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
 from gpuslice.core.health import UNLISTED
 from gpuslice.core.inventory import Gpu
 from gpuslice.core.manifest import Json
-from gpuslice.core.overuse import overuse
+from gpuslice.core.overuse import Overuse
 from gpuslice.core.pods import GpuPod
 from gpuslice.kube import events
 from gpuslice.kube.api import Api, ApiError
@@ -24,22 +24,27 @@ _PAUSE_SECONDS = 1
 
 async def report_overuse(api: Api, keeper: InventoryKeeper, pods: Mapping[str, GpuPod], evict: bool) -> None:
     told: set[str] = set()
+    overuse, outbox, judged_at = Overuse(), events.Outbox(api), 0.0
     while True:
-        await asyncio.sleep(2 * _PAUSE_SECONDS)
+        await asyncio.sleep(_PAUSE_SECONDS)
         told &= pods.keys()
-        for uid, used in keeper.pod_memory.items():
-            if (pod := pods.get(uid)) and (message := overuse(pod, used)):
-                if uid not in told:
-                    told.add(uid)
-                    await events.warn(
-                        api, _COMPONENT, _subject(pod), "OverMemoryShare", message + "; it is evicted" * evict
-                    )
-                if evict and not pod.terminating:
-                    await _evict(api, pod)
+        found = overuse.observe(pods, keeper.pod_memory) if keeper.surveyed_at != judged_at else {}
+        judged_at, offenders = keeper.surveyed_at, [pods[uid] for uid in found]
+        for uid in found.keys() - told:
+            told.add(uid)
+            message = found[uid] + "; it is evicted" * evict
+            outbox.unsent.append(
+                events.event(_COMPONENT, _subject(pods[uid]), "Warning", "OverMemoryShare", message)
+            )
+        await outbox.flush()
+        for pod in offenders:
+            if evict and not pod.terminating:
+                await _evict(api, pod)
 
 
 async def report_health(api: Api, node: str, keeper: InventoryKeeper, pods: Mapping[str, GpuPod]) -> None:
     faults: dict[str, str] = {}
+    outbox = events.Outbox(api)
     known = {gpu.uuid: gpu for gpu in keeper.inventory.gpus}  # at first, those of the last boot
     while True:
         await asyncio.sleep(_PAUSE_SECONDS)
@@ -51,7 +56,8 @@ async def report_health(api: Api, node: str, keeper: InventoryKeeper, pods: Mapp
                 tenants = [
                     pod for pod in pods.values() if pod.booking and gpu.uuid in pod.booking.placement.uuids
                 ]
-                await _announce(api, node, gpu, tenants)
+                outbox.unsent += _announcements(node, gpu, tenants)
+        await outbox.flush()
 
 
 async def report_crash(api: Api, node: str, error: Exception) -> None:
@@ -61,14 +67,14 @@ async def report_crash(api: Api, node: str, error: Exception) -> None:
         await asyncio.wait_for(events.warn(api, _COMPONENT, subject, "DaemonFailed", repr(error)), 3)
 
 
-async def _announce(api: Api, node: str, gpu: Gpu, tenants: list[GpuPod]) -> None:
+def _announcements(node: str, gpu: Gpu, tenants: list[GpuPod]) -> Iterator[Json]:
     card = f"GPU {gpu.index} of {node} ({gpu.uuid})"
     message = f"{card} takes no new pods: {gpu.fault}" if gpu.fault else f"{card} is healthy again"
     log.log(logging.WARNING if gpu.fault else logging.INFO, "%s", message)
     kind, reason = ("Warning", "GpuUnhealthy") if gpu.fault else ("Normal", "GpuRecovered")
     # Events on a node carry its name as their UID, as the kubelet's do.
     for subject in (events.reference("Node", "", node, node), *map(_subject, tenants)):
-        await events.record(api, _COMPONENT, subject, kind, reason, message, occasion=events.timestamp())
+        yield events.event(_COMPONENT, subject, kind, reason, message, occasion=events.timestamp())
 
 
 async def _evict(api: Api, pod: GpuPod) -> None:

@@ -73,10 +73,11 @@ class Upkeep:
                 await annotate(self._api, pod, names.PLACEMENT, self._extender.commit(pod, pod.node))
             except Refusal as refusal:
                 if self._told.get(pod.uid) != str(refusal):
-                    self._told[pod.uid] = str(refusal)
                     subject = events.reference("Pod", pod.namespace, pod.name, pod.uid)
                     message = f"bound to {pod.node} without the gpuslice scheduler, and waiting: {refusal}"
-                    await events.warn(self._api, "gpuslice-scheduler", subject, "FailedPlacement", message)
+                    news = events.event("gpuslice-scheduler", subject, "Warning", "FailedPlacement", message)
+                    await events.write(self._api, news)
+                    self._told[pod.uid] = str(refusal)
 
 
 async def annotate(api: Api, pod: GpuPod, key: str, value: str) -> None:
