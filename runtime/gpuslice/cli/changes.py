@@ -12,6 +12,7 @@ from gpuslice.core import names
 from gpuslice.core.errors import Refusal
 from gpuslice.core.manifest import Json
 from gpuslice.core.nodes import cordoned_names, gpu_node
+from gpuslice.core.occupancy import node_pause
 from gpuslice.core.pods import any_pod
 from gpuslice.core.resizing import resized
 from gpuslice.core.wishes import Answer, answer_to_wish, parse_wish
@@ -21,7 +22,7 @@ _POLL_SECONDS = 0.1
 _ATTEMPTS = 5
 
 
-async def set_cordon(cluster: Cluster, name: str, card: str, cordoned: bool) -> None:
+async def set_cordon(cluster: Cluster, name: str, card: str, cordoned: bool) -> int:
     path = path_of("nodes", "", name)
     for attempts_left in reversed(range(_ATTEMPTS)):
         manifest = await cluster.api.get(path)
@@ -36,12 +37,12 @@ async def set_cordon(cluster: Cluster, name: str, card: str, cordoned: bool) -> 
         except ApiError as error:
             if error.status != 409 or not attempts_left:
                 raise
-    print(
-        plain(
-            f"{name} {label} "
-            + ("is cordoned. Its pods go on, and it takes no new ones." if cordoned else "is uncordoned.")
-        )
-    )
+    if not cordoned and (pause := node_pause(manifest)):
+        note(f"gpuslice: {name} {label} has no cordon now, but {pause}")
+        return 1
+    state = "is cordoned. Its pods go on, and it takes no new ones." if cordoned else "is uncordoned."
+    print(plain(f"{name} {label} {state}"))
+    return 0
 
 
 def _cordoned_after(manifest: Json, card: str, cordoned: bool) -> tuple[str, str]:
@@ -77,16 +78,20 @@ async def resize(
     text = ",".join(f"{key}={value}" for key, value in {**given, "id": secrets.token_hex(4)}.items())
     wish, path = parse_wish(text), path_of("pods", cluster.namespace, name)
     pod = any_pod(await cluster.api.get(path))
-    if pod.booking is None:
-        raise Refusal(f"{name} holds no share now; `gpuslice why {name}` says more")
-    resized(pod.booking.placement, pod.request, wish)
-    await cluster.api.patch(path, {"metadata": {"uid": pod.uid, "annotations": {names.RESIZE: text}}})
-    answer = await _await_answer(cluster, path, text, timeout)
+    try:
+        if pod.booking is None:
+            raise Refusal(f"it holds no share now; `gpuslice why {name}` says more")
+        resized(pod.booking.placement, pod.request, wish)
+    except Refusal as refusal:
+        answer = Answer(text, "refused", str(refusal))
+    else:
+        await cluster.api.patch(path, {"metadata": {"uid": pod.uid, "annotations": {names.RESIZE: text}}})
+        answer = await _await_answer(cluster, path, text, timeout)
     if not print_document({"pod": name, "state": answer.state, "message": answer.message}, form):
         if answer.state == "granted":
             print(plain(f"{name} is resized: {answer.message}."))
         else:
-            note(f"gpuslice: {name} keeps its share: {answer.message}")
+            note(f"gpuslice: {name} is not resized: {answer.message}")
     return 0 if answer.state == "granted" else 1
 
 

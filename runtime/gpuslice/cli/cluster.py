@@ -10,7 +10,8 @@ from urllib.parse import quote
 from gpuslice.core import records
 from gpuslice.core.errors import Refusal
 from gpuslice.core.manifest import Json
-from gpuslice.core.nodes import GpuNode
+from gpuslice.core.nodes import GpuNode, gpu_node
+from gpuslice.core.occupancy import is_ready
 from gpuslice.core.pods import FINISHED_PHASES
 from gpuslice.core.usage import NodeReport
 from gpuslice.kube.api import Api, ApiError, connect_as_user
@@ -54,12 +55,14 @@ class Cluster:
             path_of("pods", self.namespace), f"{LIVE},{fields}", metadata_only=True
         ), False
 
-    async def reports(self, nodes: Iterable[GpuNode]) -> dict[str, NodeReport | str | None]:
+    async def reports(self, nodes: Iterable[Json]) -> dict[str, NodeReport | str | None]:
         """From each node's daemon, through the API server. A text is why none came. None is for lack of
         rights, or of a port."""
         turns = asyncio.Semaphore(_REPORTS_AT_ONCE)
 
-        async def ask(node: GpuNode) -> tuple[str, NodeReport | str | None]:
+        async def ask(node: GpuNode, ready: bool) -> tuple[str, NodeReport | str | None]:
+            if not ready:  # asking would only wait out the deadline
+                return node.name, "the node is not Ready"
             path = f"/api/v1/nodes/{node.name}:{node.inventory.port}/proxy/report"
             try:
                 async with turns:
@@ -68,7 +71,8 @@ class Cluster:
             except (ApiError, Refusal) as error:
                 return node.name, None if getattr(error, "status", 0) == 403 else str(error)
 
-        return dict(await asyncio.gather(*map(ask, nodes)))
+        questions = (ask(node, is_ready(manifest)) for manifest in nodes if (node := gpu_node(manifest)))
+        return dict(await asyncio.gather(*questions))
 
 
 def path_of(kind: str, namespace: str, name: str = "", group: str = "/api/v1") -> str:

@@ -66,13 +66,13 @@ class Doctor:
         self.unchecked.append("the webhook")
 
     async def _services(self) -> str:
-        """Gives their release."""
+        """Gives their release, if it is known and they agree."""
         deployments = await self.cluster.may_list(f"/apis/apps/v1/namespaces/{self.namespace}/deployments")
         pods = await self.cluster.may_list(f"/api/v1/namespaces/{self.namespace}/pods")
         if deployments is None or pods is None:
             self.unchecked.append("the manager and the scheduler")
             return ""
-        releases = set()
+        releases: dict[str, str] = {}
         for link in ("manager", "scheduler"):
             name = f"gpuslice-{link}"
             own = [
@@ -81,22 +81,33 @@ class Doctor:
             check = checkup.deployment_check(
                 link, next((d for d in deployments if d["metadata"]["name"] == name), None), own
             )
-            for pod, text in (await self._ask(own, "about")).items():
-                releases.add((about := json.loads(text))["release"])
-                self.errors[pod] = about["errors"]
-            metrics = await self._ask(own, "metrics") if link == "scheduler" and not check.problem else {}
-            if len(metrics) == len(own) > 0 and not any(
-                "gpuslice_scheduler_leader 1" in text for text in metrics.values()
-            ):
-                check = check._replace(
-                    problem="no replica leads; if this lasts, see the logs of its kube-scheduler"
-                )
+            running = [
+                pod["metadata"]["name"]
+                for pod in own
+                if pod["status"].get("phase") == "Running" and "deletionTimestamp" not in pod["metadata"]
+            ]
+            for pod, text in (await self._ask(running, "about")).items():
+                about = json.loads(text)
+                releases[pod], self.errors[pod] = about["release"], about["errors"]
+            self.unchecked += [f"the release and errors of {pod}" for pod in running if pod not in releases]
+            if link == "scheduler" and not check.problem:
+                check = check._replace(problem=await self._leader_problem(running))
             self.checks.append(check)
-        return releases.pop() if len(releases) == 1 else ""
+        self.checks += checkup.release_checks(releases)
+        return releases.popitem()[1] if len(set(releases.values())) == 1 else ""
 
-    async def _ask(self, pods: list[Json], route: str) -> dict[str, str]:
+    async def _leader_problem(self, pods: list[str]) -> str:
+        metrics = await self._ask(pods, "metrics")
+        if any("\ngpuslice_scheduler_leader 1" in text for text in metrics.values()):
+            return ""
+        if len(metrics) == len(pods) > 0:
+            return "no replica leads; if this lasts, see the logs of its kube-scheduler"
+        self.unchecked.append("whether a scheduler leads")
+        return ""
+
+    async def _ask(self, pods: list[str], route: str) -> dict[str, str]:
         answers = {}
-        for name in (pod["metadata"]["name"] for pod in pods):
+        for name in pods:
             with contextlib.suppress(ApiError):
                 answers[name] = await self.cluster.api.text(
                     f"/api/v1/namespaces/{self.namespace}/pods/{name}:8081/proxy/{route}", 3
@@ -117,6 +128,7 @@ class Doctor:
                 Check("sharepod", "its type", "the cluster does not know SharePods; run site.yml")
             )
         else:
+            self.unchecked += ["the SharePods"] * (found is None)
             self.checks += checkup.sharepod_checks(found or [])
 
     async def _nodes(self, release: str) -> None:
@@ -127,18 +139,20 @@ class Doctor:
         ours = [m for m in manifests if names.ENABLED_LABEL in m["metadata"].get("labels", {}) or gpu_node(m)]
         if not ours:
             self.checks.append(Check("daemon", "any node", "no node has gpuslice; run site.yml"))
-        reports = await self.cluster.reports(filter(None, map(gpu_node, ours)))
+        reports = await self.cluster.reports(ours)
         if None in reports.values():
             self.unchecked.append("the node daemons themselves")
-        crashes = (
-            await self.cluster.may_list("/api/v1/namespaces/default/events", "reason=DaemonFailed") or []
-        )
+        if ours and not release:
+            self.unchecked.append("the nodes' version")
+        crashes = await self.cluster.may_list("/api/v1/namespaces/default/events", "reason=DaemonFailed")
+        if crashes is None:
+            self.unchecked.append("the node daemons' crashes")
         for manifest in ours:
             report = reports.get(name := manifest["metadata"]["name"])
             self.checks += checkup.node_checks(manifest, report, release)
             self.errors[name] = [
                 f"{e['lastTimestamp']} ended with {e['message']}"
-                for e in crashes
+                for e in crashes or ()
                 if e["involvedObject"]["name"] == name
             ]
             if isinstance(report, NodeReport):
@@ -159,7 +173,7 @@ async def examine(cluster: Cluster, bundle: Path | None, form: str) -> int:
     if not print_document(report, form):
         _print(doctor.checks, errors, wide=form == "wide")
     if doctor.unchecked:
-        note(f"Not checked, for lack of rights or of a port: {', '.join(doctor.unchecked)}.")
+        note(f"Not checked, for lack of rights or of an answer: {', '.join(doctor.unchecked)}.")
     if bundle:
         await write_bundle(cluster, doctor.namespace, report, bundle)
         note(f"Wrote {bundle}.")

@@ -167,7 +167,7 @@ def cordon(node: Node, gpu: Card, kubeconfig: Kubeconfig = None, context: Contex
 
 @app.command()
 def uncordon(node: Node, gpu: Card, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
-    """Put a card back in service."""
+    """Put a card back in service. Exits 1 if the installer has its node paused."""
     from gpuslice.cli.changes import set_cordon
 
     _run(kubeconfig, context, None, lambda cluster: set_cordon(cluster, node, gpu, False))

@@ -5,11 +5,10 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 
-from gpuslice.cli.cluster import Cluster
+from gpuslice.cli.cluster import LIVE, Cluster, path_of
 from gpuslice.cli.output import bar, gib, note, percent, print_document, table
 from gpuslice.core.errors import Refusal
 from gpuslice.core.manifest import Json
-from gpuslice.core.nodes import gpu_node
 from gpuslice.core.occupancy import tenants_by_node
 from gpuslice.core.quantity import FULL
 from gpuslice.core.usage import NodeReport, ShareUse
@@ -23,14 +22,16 @@ _NO_FIGURES = "Live use takes the right to list nodes and to get nodes/proxy, an
 async def show_top(cluster: Cluster, namespace: str, interval: float, once: bool, form: str) -> None:
     """`namespace` is empty for all."""
     live = not once and sys.stdout.isatty() and form in ("text", "wide")
-    nodes = list(filter(None, map(gpu_node, await cluster.may_list("/api/v1/nodes") or ())))
-    began, before = time.monotonic(), await cluster.reports(nodes)
-    if not any(before.values()):
+    nodes = await cluster.may_list("/api/v1/nodes")
+    began, before = time.monotonic(), await _reports(cluster, nodes or [], namespace)
+    if nodes is None or (
+        None in before.values() and not any(isinstance(r, NodeReport) for r in before.values())
+    ):
         await _show_shares_alone(cluster, namespace, form)
         return
     while True:
         await asyncio.sleep(began + interval - time.monotonic())
-        began, after = time.monotonic(), await cluster.reports(nodes)
+        began, after = time.monotonic(), await _reports(cluster, nodes, namespace)
         shares = [share for share in _rates(before, after) if namespace in ("", share["namespace"])]
         if not print_document({"shares": shares}, form):
             print(
@@ -42,10 +43,20 @@ async def show_top(cluster: Cluster, namespace: str, interval: float, once: bool
         for node, reason in silent.items():
             note(f"{node} does not answer: {reason}")
         if not live:
-            if len(silent) == len(after):
+            if silent and len(silent) == len(after):
                 raise Refusal("no node daemon answers; run `gpuslice doctor`")
             return
         before = after
+
+
+async def _reports(cluster: Cluster, nodes: list[Json], namespace: str) -> Reports:
+    """Only from the nodes that hold the namespace's pods, if the user may see which those are."""
+    if namespace and nodes:
+        pods = await cluster.may_list(path_of("pods", namespace), LIVE, metadata_only=True)
+        if pods is not None:
+            holding = tenants_by_node(pods)
+            nodes = [node for node in nodes if node["metadata"]["name"] in holding]
+    return await cluster.reports(nodes)
 
 
 async def _show_shares_alone(cluster: Cluster, namespace: str, form: str) -> None:
@@ -69,7 +80,7 @@ async def _show_shares_alone(cluster: Cluster, namespace: str, form: str) -> Non
                 None,
             ),
         )
-        | {"gpu": None, "memory_bytes": None, "refused_allocations": None}
+        | {"gpu": None, "used_memory_bytes": None, "refused_allocations": None}
         for node, tenants in sorted(tenants_by_node(pods).items())
         for tenant in tenants
         if namespace in ("", tenant.namespace)
@@ -116,9 +127,9 @@ def _share(node: str, use: ShareUse, used: int | None = None, throttled: int | N
         "used_milligpu": used,
         "milligpu": use.request,
         "milligpu_limit": use.limit,
-        "throttled_thousandths": throttled,
-        "memory_bytes": use.memory_bytes,
-        "memory_limit_bytes": use.memory_limit_bytes,
+        "throttled_milligpu": throttled,
+        "used_memory_bytes": use.memory_bytes,
+        "memory_bytes": use.memory_limit_bytes,
         "refused_allocations": use.refusals,
         "idle": None if used is None else used < _IDLE_BELOW_MILLIGPU and not throttled,
     }
@@ -140,8 +151,7 @@ def _rows(shares: list[Json], wide: bool) -> Iterator[list[object]]:
     ]
     for share in shares:
         used, throttled, memory, most = (
-            share[key]
-            for key in ("used_milligpu", "throttled_thousandths", "memory_bytes", "memory_limit_bytes")
+            share[key] for key in ("used_milligpu", "throttled_milligpu", "used_memory_bytes", "memory_bytes")
         )
         yield [
             *(share["namespace"], share["pod"], share["node"], "-" if share["gpu"] is None else share["gpu"]),

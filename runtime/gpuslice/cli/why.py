@@ -7,9 +7,9 @@ from gpuslice.cli.cluster import Cluster, path_of
 from gpuslice.cli.output import print_document, table
 from gpuslice.cli.terminal import plain
 from gpuslice.core import diagnosis, sharepod
+from gpuslice.core.chances import chances
 from gpuslice.core.errors import Refusal
 from gpuslice.core.manifest import Json
-from gpuslice.core.nodes import gpu_node
 from gpuslice.core.occupancy import tenants_by_node
 from gpuslice.core.quantity import format_memory
 from gpuslice.core.usage import NodeReport
@@ -36,9 +36,7 @@ async def explain(cluster: Cluster, argument: str, form: str) -> int:
                 cluster.may_list("/api/v1/nodes"), cluster.live_pods("spec.nodeName!=")
             )
             if nodes and whole:
-                report["ruled_out"], report["largest_shares"] = diagnosis.chances(
-                    pod, nodes, tenants_by_node(pods)
-                )
+                report["ruled_out"], report["largest_shares"] = chances(pod, nodes, tenants_by_node(pods))
     elif owner := await cluster.may_get(
         path_of("sharepods", cluster.namespace, name, f"/apis/{sharepod.API_VERSION}")
     ):
@@ -60,7 +58,7 @@ async def _findings(cluster: Cluster, pod: Json) -> list[diagnosis.Finding]:
         or []
     )
     node = await cluster.may_get(path_of("nodes", "", node_name)) if node_name else None
-    report = (await cluster.reports(filter(None, [gpu_node(node) if node else None]))).get(node_name)
+    report = (await cluster.reports([node] if node else [])).get(node_name)
     uses = report.shares if isinstance(report, NodeReport) else []
     events.sort(key=lambda event: event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
     own = [use for use in uses if (use.namespace, use.pod) == (metadata["namespace"], metadata["name"])]

@@ -1,21 +1,24 @@
 """The verdict on each link between a manifest and a GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuslice.core import names
 from gpuslice.core.manifest import Json
 from gpuslice.core.nodes import gpu_node
 from gpuslice.core.nodestatus import Fault
-from gpuslice.core.occupancy import condition_of
+from gpuslice.core.occupancy import condition_of, is_ready, unfinished_run
 from gpuslice.core.usage import NodeReport
 
 _LINKS = {
-    "driver": ("DriverUnusable", "DriverHangs", "NoGpus"),
-    "runtime": ("CdiSpecUnusable",),
-    "configuration": ("RuntimeDrift",),
-    "plugin": ("RivalPlugin", "KubeletNotConnected"),
-    "arbiter": ("ArbiterDown",),
+    "DriverUnusable": "driver",
+    "DriverHangs": "driver",
+    "NoGpus": "driver",
+    "CdiSpecUnusable": "runtime",
+    "RuntimeDrift": "configuration",
+    "RivalPlugin": "plugin",
+    "KubeletNotConnected": "plugin",
+    "ArbiterDown": "arbiter",
 }
 _JOURNAL = "see `journalctl -u gpuslice-node` there"
 
@@ -39,41 +42,43 @@ def deployment_check(link: str, deployment: Json | None, pods: Sequence[Json]) -
     )
 
 
+def release_checks(releases: Mapping[str, str]) -> Iterator[Check]:
+    """`releases` is by pod."""
+    if len(set(releases.values())) > 1:
+        listed = ", ".join(f"{pod} {release}" for pod, release in sorted(releases.items()))
+        yield Check("version", "services", f"they run several releases ({listed}); run upgrade.yml")
+
+
 def node_checks(manifest: Json, report: NodeReport | str | None, release: str) -> Iterator[Check]:
-    """`report` is the daemon's, or why there is none, or None if it could not be asked."""
+    """`report` is the daemon's, or why there is none, or None if it could not be asked. `release` is the
+    services', or empty if that is unknown. A link that nothing vouches for is left out."""
     name, node = manifest["metadata"]["name"], gpu_node(manifest)
-    if condition_of(manifest, "Ready").get("status") != "True":
+    if not is_ready(manifest):
         yield Check("kubelet", name, "the node is not Ready; see its kubelet")
         return
     if node is None:
         yield Check("daemon", name, f"it has never reported to the cluster; {_JOURNAL}")
         return
-    if report is not None:
-        silence = f"it does not answer on port {node.inventory.port} ({report}); {_JOURNAL}"
-        yield Check("daemon", name, silence if isinstance(report, str) else "")
     condition = condition_of(manifest, names.READY_CONDITION)
     recorded = (
         [Fault(condition["reason"], condition["message"])] if condition.get("status") == "False" else []
     )
-    faults = report.faults if isinstance(report, NodeReport) else recorded
-    problems = {
-        link: [fault.message for fault in faults if fault.reason in reasons]
-        for link, reasons in _LINKS.items()
-    }
+    problems: dict[str, list[str]] = {link: [] for link in ("daemon", *_LINKS.values())}
+    if isinstance(report, str):
+        problems["daemon"].append(f"it does not answer on port {node.inventory.port} ({report}); {_JOURNAL}")
+    for fault in report.faults if isinstance(report, NodeReport) else recorded:
+        problems[_LINKS.get(fault.reason, "daemon")].append(fault.message)
     problems["driver"] += [f"GPU {gpu.index}: {gpu.fault}" for gpu in node.inventory.gpus if gpu.fault]
     problems["plugin"] = problems["plugin"] or list(_miscount(manifest, len(node.inventory.gpus)))
-    problems["configuration"] += filter(None, [node.fault])
-    if names.ROLLOUT in manifest["metadata"]["annotations"]:
-        problems["configuration"].append(
-            "upgrade.yml or migrate.yml is at work here, or else must be run again"
-        )
-    elif names.PAUSED in manifest["metadata"]["annotations"]:
-        problems["configuration"].append("site.yml is at work here, or else must be run again")
-    skewed = release and node.inventory.release != release
-    problems["version"] = [
-        f"it runs {node.inventory.release or 'an early release'} and the services {release}; run upgrade.yml"
-    ] * bool(skewed)
-    yield from (Check(link, name, "; ".join(found)) for link, found in problems.items())
+    problems["configuration"] += filter(None, [node.fault, unfinished_run(manifest)])
+    # The condition holds only the first fault, and a silent daemon's may be old.
+    all_known = isinstance(report, NodeReport) or (report is None and condition.get("status") == "True")
+    for link, found in problems.items():
+        if found or (all_known and (report or link != "daemon")):
+            yield Check(link, name, "; ".join(found))
+    if release:
+        skew = f"it runs {node.inventory.release or 'an early release'} and the services {release}; run upgrade.yml"
+        yield Check("version", name, skew * (node.inventory.release != release))
 
 
 def sharepod_checks(sharepods: Sequence[Json]) -> Iterator[Check]:

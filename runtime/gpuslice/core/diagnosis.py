@@ -1,31 +1,33 @@
 """Why a pod waits, fails or restarts, and what to do about it."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuslice.core import names
 from gpuslice.core.admission import read_request
 from gpuslice.core.dialects.base import Settings
-from gpuslice.core.eligibility import obstacle
 from gpuslice.core.errors import Refusal
-from gpuslice.core.ledger import GpuState
+from gpuslice.core.health import UNLISTED
 from gpuslice.core.manifest import Json
 from gpuslice.core.nodes import gpu_node
-from gpuslice.core.occupancy import Tenant, condition_of, node_trouble, states_of
+from gpuslice.core.occupancy import condition_of, node_trouble
 from gpuslice.core.pods import FINISHED_PHASES, any_pod
 from gpuslice.core.quantity import format_memory
 from gpuslice.core.resizing import describe
-from gpuslice.core.selectors import may_run_on
-from gpuslice.core.share import Request, Share
 from gpuslice.core.usage import ShareUse
 from gpuslice.core.wishes import answer_to_wish
 
 _DOCTOR = "run `gpuslice doctor`"
-_SHAREPOD_FIXES = {"FailedCreate": "change the SharePod, or what refuses it", "ErrResourceExists": ""}
+_SHAREPOD_FIXES = {"FailedCreate": "change the SharePod, or what refuses it"}
+_MAKE_ROOM = "ask for a share that fits, or free some; it is placed as soon as there is room"
+# By words of the scheduler's message, which is all that a pod keeps. Other causes are not about its share.
+_WAITING_FIXES = {
+    "gpuslice: the quota": "raise the quota, or shrink or end a pod of its namespace",
+    "; the most ": _MAKE_ROOM,
+    f"Insufficient {names.WHOLE_GPU}": _MAKE_ROOM,
+}
 _EVENT_FIXES = {
     "OverMemoryShare": "run it on glibc without replacing /etc/ld.so.preload, or give it more memory",
-    "GpuUnhealthy": "create the pod again to get another GPU",
     "FailedPlacement": "remove its schedulerName and nodeName, and create it again",
 }
 
@@ -33,11 +35,6 @@ _EVENT_FIXES = {
 class Finding(NamedTuple):
     cause: str
     fix: str = ""
-
-
-class Chances(NamedTuple):
-    ruled_out: dict[str, list[str]]  # nodes, by reason
-    largest: list[Json]  # the shares with the most time and with the most memory that would fit now
 
 
 def sharepod_findings(sharepod: Json) -> list[Finding]:
@@ -89,10 +86,10 @@ def pod_findings(
         for use in uses
         if use.refusals
     ]
+    found += [
+        Finding(cause, "create the pod again to get another GPU") for cause in _card_faults(pod, events, node)
+    ]
     latest = {event.get("reason"): event.get("message", "") for event in events}
-    health = [event["reason"] for event in events if event.get("reason") in ("GpuUnhealthy", "GpuRecovered")]
-    if health[-1:] == ["GpuRecovered"]:
-        latest.pop("GpuUnhealthy", None)
     if any_pod(pod).placement:
         latest.pop("FailedPlacement", None)
     found += [Finding(latest[reason], fix) for reason, fix in _EVENT_FIXES.items() if reason in latest]
@@ -112,26 +109,6 @@ def pod_findings(
         ]
         found.append(Finding(warnings[-1] if warnings else "its node is still starting it"))
     return found
-
-
-def chances(pod: Json, nodes: Iterable[Json], tenants: Mapping[str, Sequence[Tenant]]) -> Chances:
-    request = any_pod(pod).request or Request(())
-    ruled_out: defaultdict[str, list[str]] = defaultdict(list)
-    usable: list[tuple[str, GpuState]] = []
-    for manifest in nodes if request.shares else ():
-        if (node := gpu_node(manifest)) is None:
-            continue
-        states = states_of(node, tenants.get(node.name, ()))
-        obstacles = [obstacle(request.constraints, state, states) for state in states]
-        reason = _node_obstacle(pod["spec"], manifest)
-        if not reason and all(obstacles):
-            reason = f"its GPUs are {' or '.join(sorted(set(filter(None, obstacles)))) or 'missing'}"
-        if not reason:
-            eligible = [state for state, why in zip(states, obstacles, strict=True) if not why]
-            usable += [(node.name, state) for state in eligible]
-            reason = next(filter(None, (_lack(share, eligible) for share in request.shares)), "")
-        ruled_out[reason or "each share fits; the scheduler's message gives the rest"].append(node.name)
-    return Chances(dict(ruled_out), _largest(usable))
 
 
 def _admission(pod: Json) -> Iterator[Finding]:
@@ -155,11 +132,24 @@ def _scheduling(pod: Json) -> Iterator[Finding]:
             .partition(" preemption:")[0]
             .partition(" no new claims")[0]
         )
-        yield Finding(
-            message, "ask for a share that fits, or free some; it is placed as soon as there is room"
-        )
+        yield Finding(message, next((fix for words, fix in _WAITING_FIXES.items() if words in message), ""))
     else:
         yield Finding(f"the scheduler {pod['spec'].get('schedulerName')} has not looked at it", _DOCTOR)
+
+
+def _card_faults(pod: Json, events: Sequence[Json], node: Json | None) -> list[str]:
+    """Events serve only a user who may not read the node: a card that a reboot mends gets none."""
+    placement, served = any_pod(pod).placement, gpu_node(node) if node else None
+    if placement is None or pod["status"].get("phase") == "Succeeded":
+        return []
+    if served and not served.inventory.gpus:  # the node's own trouble says why
+        return []
+    if served:
+        known = {gpu.uuid: gpu.fault for gpu in served.inventory.gpus}
+        faults = {uuid: known.get(uuid, UNLISTED) for uuid in sorted(placement.uuids)}
+        return [f"its GPU {uuid} is unhealthy: {fault}" for uuid, fault in faults.items() if fault]
+    news = [event for event in events if event.get("reason") in ("GpuUnhealthy", "GpuRecovered")]
+    return [f"as last reported, {e.get('message', '')}" for e in news[-1:] if e["reason"] == "GpuUnhealthy"]
 
 
 def _failure(pod: Json) -> Iterator[Finding]:
@@ -195,44 +185,3 @@ def _container(pod: Json, status: Json) -> Iterator[Finding]:
             f"{name} exits with 0 and is started again",
             "set restartPolicy to Never or OnFailure for work that ends",
         )
-
-
-def _node_obstacle(spec: Json, node: Json) -> str:
-    if not may_run_on(spec, {"metadata": node["metadata"]}):
-        return "its nodeName, node selector or affinity"
-    if node.get("spec", {}).get("unschedulable") and not may_run_on(
-        spec, {**node, "spec": {"unschedulable": True}}
-    ):
-        return "cordoned"
-    return node_trouble(node) or ("" if may_run_on(spec, node) else "a taint that it does not tolerate")
-
-
-def _lack(share: Share, states: Sequence[GpuState]) -> str:
-    if share.whole:
-        idle = sum(not state.tenants and not state.gpu.foreign_bytes for state in states)
-        return "too few idle GPUs" if idle < share.gpus else ""
-    time = [state.free_milligpu >= share.milligpu for state in states]
-    memory = [state.free_memory >= share.memory_on(state.gpu.memory_bytes) for state in states]
-    if sum(map(all, zip(time, memory, strict=True))) >= share.gpus:
-        return ""
-    if len(states) < share.gpus:
-        return "too few GPUs"
-    lacking = [what for what, enough in (("time", time), ("memory", memory)) if sum(enough) < share.gpus]
-    return f"too little free {' and '.join(lacking) or 'time and memory on one GPU'}"
-
-
-def _largest(usable: Sequence[tuple[str, GpuState]]) -> list[Json]:
-    roomy = [(node, state) for node, state in usable if state.free_memory > 0 and state.free_milligpu >= 0]
-    if not roomy:
-        return []
-    most_time = max(roomy, key=lambda item: (item[1].free_milligpu, item[1].free_memory))
-    most_memory = max(roomy, key=lambda item: (item[1].free_memory, item[1].free_milligpu))
-    return [
-        {
-            "node": node,
-            "gpu": state.gpu.index,
-            "milligpu": state.free_milligpu,
-            "memory_bytes": state.free_memory,
-        }
-        for node, state in ([most_time] if most_time == most_memory else [most_time, most_memory])
-    ]

@@ -50,15 +50,37 @@ def condition_of(node: Json, kind: str) -> Json:
     return next((c for c in node.get("status", {}).get("conditions", ()) if c["type"] == kind), {})
 
 
-def node_trouble(node: Json) -> str:
-    if condition_of(node, "Ready").get("status") != "True":
+def is_ready(node: Json) -> bool:
+    return condition_of(node, "Ready").get("status") == "True"
+
+
+def node_outage(node: Json) -> str:
+    """What keeps GPU pods from starting there, however its cards are."""
+    if not is_ready(node):
         return "the node is not Ready; see its kubelet"
-    ours = condition_of(node, names.READY_CONDITION)
-    if ours and ours["status"] != "True":
-        return str(ours.get("message", ours.get("reason")))
     if node["status"].get("allocatable", {}).get(names.SLOT, "0") == "0":
         return "the kubelet has no device plugin of gpuslice; see `journalctl -u gpuslice-node` there"
     return ""
+
+
+def node_trouble(node: Json) -> str:
+    """Also what the node takes pods in spite of."""
+    ours = condition_of(node, names.READY_CONDITION)
+    if is_ready(node) and ours and ours["status"] != "True":
+        return str(ours.get("message", ours.get("reason")))
+    return node_outage(node)
+
+
+def unfinished_run(node: Json) -> str:
+    annotations = node["metadata"].get("annotations", {})
+    if names.ROLLOUT in annotations:
+        return "upgrade.yml or migrate.yml is at work here, or else must be run again"
+    return "site.yml is at work here, or else must be run again" * (names.PAUSED in annotations)
+
+
+def node_pause(node: Json) -> str:
+    paused = names.PAUSED in node["metadata"].get("annotations", {})
+    return f"the node is paused and takes no GPU pods: {unfinished_run(node)}" * paused
 
 
 def describe_node(manifest: Json, tenants: Sequence[Tenant], shown_namespace: str) -> Json | None:
@@ -68,13 +90,18 @@ def describe_node(manifest: Json, tenants: Sequence[Tenant], shown_namespace: st
         return None
     addresses = manifest.get("status", {}).get("addresses", ())
     listed = [tenant for tenant in tenants if shown_namespace in ("", tenant.namespace)]
+    schedulable, pause = not manifest.get("spec", {}).get("unschedulable"), node_pause(manifest)
+    cordon = "the node is cordoned; `kubectl uncordon` ends that" * (not schedulable)
+    serves = schedulable and not node_outage(manifest)
     return {
         "name": node.name,
         "address": next((a["address"] for a in addresses if a["type"] == "InternalIP"), "unknown"),
         "driver": node.inventory.driver_version,
-        "schedulable": not manifest.get("spec", {}).get("unschedulable"),
-        "problem": node.fault or node_trouble(manifest),
-        "gpus": [_describe_gpu(state, listed) for state in states_of(node, tenants)],
+        "schedulable": schedulable,
+        "problem": "; ".join(
+            filter(None, [node.fault or node_trouble(manifest), pause or unfinished_run(manifest) or cordon])
+        ),
+        "gpus": [_describe_gpu(state, listed, serves, bool(pause)) for state in states_of(node, tenants)],
     }
 
 
@@ -89,7 +116,7 @@ def totals(nodes: Sequence[Json]) -> Mapping[str, int]:
     return {
         "nodes": len(nodes),
         "gpus": len(gpus),
-        "gpus_in_service": sum(gpu["health"] == "healthy" for gpu in gpus),
+        "gpus_in_service": sum(gpu["in_service"] for gpu in gpus),
         "milligpu": FULL * len(gpus),
         **{
             key: sum(gpu[key] for gpu in gpus)
@@ -98,13 +125,14 @@ def totals(nodes: Sequence[Json]) -> Mapping[str, int]:
     }
 
 
-def _describe_gpu(state: GpuState, tenants: Sequence[Tenant]) -> Json:
-    gpu = state.gpu
+def _describe_gpu(state: GpuState, tenants: Sequence[Tenant], node_serves: bool, paused: bool) -> Json:
+    gpu, held_back = state.gpu, "paused" if paused else "cordoned"
     return {
         "index": gpu.index,
         "uuid": gpu.uuid,
         "model": gpu.model,
-        "health": "unhealthy" if not gpu.healthy else "cordoned" if gpu.cordoned else "healthy",
+        "health": "unhealthy" if not gpu.healthy else held_back if gpu.cordoned else "healthy",
+        "in_service": node_serves and gpu.in_service,
         "fault": gpu.fault,
         "booked_milligpu": FULL - state.free_milligpu,
         "memory_bytes": gpu.memory_bytes,

@@ -44,9 +44,9 @@ def test_a_resized_pod_feels_its_new_share_and_keeps_it_through_restarts(space):
     )
     node = space.await_running(2)["busy"]["spec"]["nodeName"]
     shares = await_use(space, "busy", 250, 350)
-    assert shares["busy"]["throttled_thousandths"] > 500
+    assert shares["busy"]["throttled_milligpu"] > 500
     assert (shares["busy"]["idle"], shares["still"]["idle"]) == (False, True)
-    assert shares["busy"]["memory_bytes"] == 1536 << 20
+    assert shares["busy"]["used_memory_bytes"] == 1536 << 20
 
     def resize(*flags, status=0):
         return gpuslice(lab, "resize", "busy", "-n", space.name, *flags, status=status)
@@ -68,7 +68,7 @@ def test_a_resized_pod_feels_its_new_share_and_keeps_it_through_restarts(space):
 
     lab.hosts[node].run("systemctl restart gpuslice-arbiter gpuslice-node")
 
-    assert await_use(space, "busy", 630, 770)["busy"]["memory_limit_bytes"] == 3 << 30
+    assert await_use(space, "busy", 630, 770)["busy"]["memory_bytes"] == 3 << 30
     assert can_allocate(500)
     assert space.pods()["busy"]["status"]["containerStatuses"][0]["restartCount"] == 0
     assert "Nothing is wrong" in gpuslice(lab, "why", "still", "-n", space.name)
