@@ -19,8 +19,22 @@ app.add_typer(operating.app)
 _KUBECTL_OPTIONS = ("--kubeconfig", "--context", "--namespace", "-n", "--output", "-o")
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        from gpuslice.host.release import release_id
+
+        print(f"gpuslice {version('gpuslice')}, release {release_id()}")
+        raise typer.Exit
+
+
 @app.callback()
-def gpuslice() -> None:
+def gpuslice(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     """Share NVIDIA GPUs, each tenant with guaranteed time, a ceiling and a hard memory limit."""
 
 

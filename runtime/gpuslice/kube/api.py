@@ -135,6 +135,7 @@ class Api:
                     params=params,
                     data=None if body is None else msgspec.json.encode(body),
                     headers={**credentials.headers, **headers},
+                    proxy=credentials.proxy,
                     ssl=credentials.tls,
                     server_hostname=credentials.server_name,
                     timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),

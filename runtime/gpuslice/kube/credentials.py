@@ -16,6 +16,7 @@ class Credentials:
     tls: ssl.SSLContext
     server_name: str | None
     headers: dict[str, str]
+    proxy: str | None = None
 
 
 def load_credentials(kubeconfig: Path | str | None, context: str | None = None) -> Credentials:
@@ -24,10 +25,15 @@ def load_credentials(kubeconfig: Path | str | None, context: str | None = None) 
     from kubernetes import client, config
 
     settings = client.Configuration()
+    settings.proxy = None  # it has taken the environment's, whatever NO_PROXY says
     if kubeconfig is None:
         config.load_incluster_config(client_configuration=settings)
     else:
         config.load_kube_config(str(kubeconfig), context, client_configuration=settings, persist_config=False)
+    if settings.proxy and not settings.proxy.startswith(("http://", "https://")):
+        raise Refusal(
+            "its proxy-url is not http:// or https://; run `kubectl proxy`, and name that as the server"
+        )
     tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
     # Python 3.13 turns on checks that the CAs of many older clusters fail and that kubectl does not make.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -38,7 +44,9 @@ def load_credentials(kubeconfig: Path | str | None, context: str | None = None) 
         tls.load_cert_chain(settings.cert_file, settings.key_file)
     token = settings.get_api_key_with_prefix("BearerToken", alias="authorization")
     headers = {"Authorization": token.strip()} if token else {}
-    return Credentials(settings.host.rstrip("/"), tls, settings.tls_server_name, headers)
+    return Credentials(
+        settings.host.rstrip("/"), tls, settings.tls_server_name, headers, settings.proxy or None
+    )
 
 
 def users_kubeconfig(given: str | None) -> str | None:
