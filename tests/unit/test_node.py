@@ -10,6 +10,7 @@ from gpuslice.core.errors import Refusal
 from gpuslice.core.inventory import Gpu, Inventory
 from gpuslice.core.ledger import Grant, Placement, Portion
 from gpuslice.core.nodestatus import status_patch, with_foreign_use, with_lost_gpus
+from gpuslice.core.overuse import Overuse
 from gpuslice.core.pods import GpuPod
 from gpuslice.core.starting import plan_start
 from gpuslice.host.processes import pod_uid_in
@@ -60,6 +61,31 @@ def test_a_lost_card_stays_on_record_as_unhealthy():
     assert [gpu.healthy for gpu in with_lost_gpus(Inventory(CARDS.gpus[1:]), CARDS, 1).gpus] == [False, True]
 
 
+def test_a_lost_card_gives_way_to_the_one_that_a_boot_gave_its_index():
+    three = Inventory((*CARDS.gpus, Gpu("GPU-2", 2, "T4", 16 * GIB)))
+    answering = Inventory((Gpu("GPU-2", 0, "T4", 16 * GIB),))
+    after = with_lost_gpus(answering, three, 2)
+    assert [(gpu.index, gpu.uuid) for gpu in after.gpus] == [(0, "GPU-2"), (1, "GPU-1"), (2, "GPU-0")]
+    assert with_lost_gpus(answering, after, 2) == after
+
+
+def complaints(*surveys):
+    """Each survey is the MiB of each process of a pod with 1 GiB."""
+    overuse, pods = Overuse(), {UID: placed(100)}
+    return [UID in overuse.observe(pods, {UID: {"GPU-0": [mib * MIB for mib in sizes]}}) for sizes in surveys]
+
+
+def test_overuse_counts_only_once_it_has_lasted():
+    assert complaints(*[[2000]] * 4, [900], *[[2000]] * 6) == [False] * 9 + [True] * 2
+
+
+@pytest.mark.parametrize(
+    ("sizes", "over"), [([1536], False), ([1537], True), ([600] * 4, False), ([800] * 4, True)]
+)
+def test_overuse_allows_for_the_context_of_each_process(sizes, over):
+    assert complaints(*[sizes] * 5)[-1] == over
+
+
 def test_a_node_that_is_right_gets_no_write():
     patch = status_patch({"metadata": {}}, CARDS, {"a": "b"}, None, "now")
     assert status_patch(patch, CARDS, {"a": "b"}, None, "later") == {}
@@ -73,7 +99,7 @@ def test_a_node_that_is_right_gets_no_write():
             UID,
         ),
         (
-            f"0::/kubepods-burstable.slice/kubepods-burstable-pod{UID.replace('-', '_')}.slice/docker-1.scope",
+            f"0::/kubepods-burstable.slice/kubepods-burstable-pod{UID.replace('-', '_')}.slice/crio-1.scope",
             UID,
         ),
         (f"4:memory:/kubepods/besteffort/pod{UID}/1\n0::/", UID),

@@ -77,8 +77,9 @@ def node_checks(manifest: Json, report: NodeReport | str | None, release: str) -
         if found or (all_known and (report or link != "daemon")):
             yield Check(link, name, "; ".join(found))
     if release:
-        skew = f"it runs {node.inventory.release or 'an early release'} and the services {release}; run upgrade.yml"
-        yield Check("version", name, skew * (node.inventory.release != release))
+        own = node.inventory.release or "an early release"
+        skew = f"it runs {own} and the services {release}; run upgrade.yml"
+        yield Check("version", name, skew * (own != release))
 
 
 def sharepod_checks(sharepods: Sequence[Json]) -> Iterator[Check]:

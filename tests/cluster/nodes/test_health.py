@@ -89,3 +89,15 @@ def test_a_pod_that_gets_round_the_hook_is_evicted_if_the_operator_chose_that(sp
         )
         wait_for("the eviction", lambda: not space.pods(), explain=space.events)
     assert "it is evicted" in space.events()
+
+
+def test_the_daemon_is_ready_only_while_it_finds_no_fault(installed, host):
+    def answers(route):
+        path = f"/api/v1/nodes/{host.name}:9465/proxy/{route}"
+        return installed.kubectl("get", f"--raw={path}", check=False).returncode == 0
+
+    wait_for("readiness", lambda: answers("readyz"))
+    with broken(host, "systemctl stop gpuslice-arbiter", "systemctl start gpuslice-arbiter"):
+        wait_for("the fault", lambda: not answers("readyz"))
+        assert answers("healthz")
+    wait_for("readiness", lambda: answers("readyz"))

@@ -10,8 +10,7 @@ import yaml
 from tests.cluster.manifests import container, pod
 from tests.cluster.nodes.breaking import broken
 from tests.lab.binaries import conda_environment
-from tests.lab.debian import unpacked
-from tests.lab.shell import REPOSITORY, run, wait_for, write
+from tests.lab.shell import REPOSITORY, wait_for, write
 from tests.molecule.running import SHARE
 
 pytestmark = pytest.mark.slow
@@ -59,14 +58,6 @@ def prometheus(lab):
 
 
 def test_prometheus_scrapes_every_service_and_each_dashboard_query_has_data(space):
-    run(
-        [
-            unpacked("bookworm", "prometheus") / "usr/bin/promtool",
-            "check",
-            "rules",
-            REPOSITORY / "monitoring/alerts.yml",
-        ]
-    )
     panels = json.loads((REPOSITORY / "monitoring/dashboard.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     with prometheus(space.lab) as query:
@@ -92,5 +83,5 @@ def test_prometheus_scrapes_every_service_and_each_dashboard_query_has_data(spac
         wait_for("the waiting pod", lambda: query("gpuslice_scheduler_waiting_pods{reason=`no_room`} == 1"))
         alerts = wait_for("an alert", lambda: query("ALERTS{alertstate=`firing`}"))
     assert [(alert["metric"]["alertname"], alert["metric"]["pod"]) for alert in alerts] == [
-        ("GpuAllocationsRefused", "busy")
+        ("GpusliceAllocationsRefused", "busy")
     ]

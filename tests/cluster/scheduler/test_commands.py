@@ -115,6 +115,7 @@ def test_why_says_which_constraint_ruled_out_which_node_and_what_would_fit(here,
         "its GPUs are of another model": ["other"],
         "a taint that it does not tolerate": ["tainted"],
     }
+    assert "ask for a share that fits" in report["findings"][0]["fix"]
     assert "Would fit now: 300 milligpu and 10Gi, on full GPU 0" in gpuslice(
         cluster, "why", "waits", "-n", here.name, status=1
     )
@@ -131,6 +132,14 @@ def test_a_cordoned_card_takes_no_pod_until_it_is_uncordoned(here, cluster):
     assert here.await_home("waits") == ["GPU-a-0"]
 
 
+def test_uncordon_says_that_it_cannot_end_a_pause(here, cluster):
+    cluster.apply(gpu_node("a", [16]))
+    cluster.kubectl("annotate", "node/a", "gpuslice.io/paused=true")
+    assert "site.yml is at work here, or else must be run again" in gpuslice(
+        cluster, "uncordon", "a", "0", status=1
+    )
+
+
 def test_a_resize_needs_room_and_the_room_it_frees_is_used(here, cluster):
     cluster.apply(gpu_node("a", [16]))
     here.place(sized("one", 300, "4Gi"), sized("two", 300, "4Gi"))
@@ -139,6 +148,8 @@ def test_a_resize_needs_room_and_the_room_it_frees_is_used(here, cluster):
         return gpuslice(cluster, "resize", name, "-n", here.name, *flags, status=status)
 
     assert "has room for 700 milligpu and 12Gi" in resize("one", "--milligpu=800", status=1)
+    at_once = document(cluster, "resize", "one", "-n", here.name, "--limit=200", status=1)
+    assert (at_once["state"], "above its limit" in at_once["message"]) == ("refused", True)
     resize("one", "--milligpu=700", "--limit=800", "--memory=8Gi")
     assert portion(here, "one") == (700, 800, 8)
     assert "has room for 300 milligpu" in resize("two", "--milligpu=301", status=1)
