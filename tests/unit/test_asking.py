@@ -33,7 +33,7 @@ class Answering(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
-        self.do_GET()
+        self.send_error(403)
 
     def log_message(self, *_):
         pass
@@ -183,7 +183,7 @@ def test_a_terminal_gets_colour_unless_the_user_wants_none(server, settings, col
     subprocess.run([PROGRAMS / "gpuslice", "status"], stdout=terminal, env=environment, check=True)
     os.close(terminal)
     shown = b""
-    with open(screen, "rb", buffering=0) as stream, contextlib.suppress(OSError):  # its end is an error
+    with os.fdopen(screen, "rb", buffering=0) as stream, contextlib.suppress(OSError):  # its end is an error
         while piece := stream.read(4096):
             shown += piece
     assert b"healthy" in shown
