@@ -45,6 +45,7 @@ groups:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.pod }} meets its GPU memory limit. `gpuslice resize` can raise it.
 
+      # The same allowance for each process as the node daemon makes.
       - alert: GpusliceShareOverMemory
         expr: >-
           gpuslice_container_memory_used_bytes

@@ -9,8 +9,8 @@ from gpuslice.core.quantity import MIB, format_memory
 ProcessMemory = Mapping[str, Sequence[int]]  # NVML's bytes for each process, by GPU UUID
 
 # For each process: a context that turns out larger than its estimate can take a hooked tenant past its share.
-TOLERANCE = 512 * MIB
-LASTING_SURVEYS = 5
+_TOLERANCE = 512 * MIB
+_LASTING_SURVEYS = 5
 
 
 class Overuse:
@@ -23,14 +23,14 @@ class Overuse:
         """Takes one survey, and gives the complaints. All three are by pod UID."""
         found = {uid: text for uid in used.keys() & pods.keys() if (text := _excess(pods[uid], used[uid]))}
         self._streaks = {uid: self._streaks.get(uid, 0) + 1 for uid in found}
-        return {uid: text for uid, text in found.items() if self._streaks[uid] >= LASTING_SURVEYS}
+        return {uid: text for uid, text in found.items() if self._streaks[uid] >= _LASTING_SURVEYS}
 
 
 def _excess(pod: GpuPod, used: ProcessMemory) -> str:
     grants = pod.placement.grants if pod.placement else ()
     for uuid, sizes in used.items():
         _, share = held_on(uuid, grants)
-        if share and sum(sizes) > share + TOLERANCE * len(sizes):
+        if share and sum(sizes) > share + _TOLERANCE * len(sizes):
             return (
                 f"its processes have more than its {format_memory(share)} of {uuid}, so one of them runs "
                 "without the gpuslice hook; other pods on that GPU may run out of memory"
