@@ -69,6 +69,8 @@ class InventoryKeeper:
             finally:
                 with contextlib.suppress(ProcessLookupError):
                     child.kill()
+                with contextlib.suppress(asyncio.TimeoutError):  # one that is stuck in the driver cannot die
+                    await asyncio.wait_for(child.communicate(), _RETRY_SECONDS)
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _follow(
