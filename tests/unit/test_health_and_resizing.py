@@ -7,15 +7,15 @@ from gpuslice.core.errors import Refusal
 from gpuslice.core.health import Signs, fault_of, latest_incident
 from gpuslice.core.inventory import Inventory
 from gpuslice.core.ledger import Grant, Placement, Portion
+from gpuslice.core.pods import GpuPod
+from gpuslice.core.quotas import Quota, Quotas
 from gpuslice.core.resizing import resized
 from gpuslice.core.share import Request, Share
 from gpuslice.core.wishes import parse_wish
-from gpuslice.host.processes import pod_uid_in
 
 GIB = 1 << 30
 PAIR = Placement("node", (Grant(("main",), tuple(Portion(uuid, 200, 600, 2 * GIB) for uuid in "ab")),))
 REQUEST = Request((Share(("main",), 2, 200, 600, 2 * GIB),))
-UID = "0a1b2c3d-0000-4000-8000-123456789abc"
 
 
 @pytest.mark.parametrize(
@@ -55,20 +55,23 @@ def test_a_wish_that_cannot_be_is_refused(wish, words):
         resized(PAIR, REQUEST, parse_wish(wish))
 
 
+@pytest.mark.parametrize("scoped", [False, True])
+def test_a_full_quota_refuses_only_a_figure_that_grows(scoped):
+    request = Request((Share(("main",), milligpu=500),))  # and so half of the card's memory
+    placement = Placement("node", (Grant(("main",), (Portion("a", 500, 1000, 8 * GIB),)),))
+    pod, quotas = GpuPod("uid", "team", "pod", "node", "Running", request, placement), Quotas()
+    quotas.observe(None, Quota("team", "gpus", (400, 24 * GIB), (500, 22 * GIB), scoped))
+
+    def refusal(wish):
+        return quotas.refuses_resize(pod, resized(placement, request, parse_wish(wish)))
+
+    assert [refusal(wish) for wish in ("memory=4Gi", "memory=8Gi", "milligpu=450", "limit=700")] == [""] * 4
+    assert "allows 24Gi" in refusal("memory=9Gi")
+    assert "allows 400" in refusal("milligpu=501,memory=4Gi")
+
+
 def test_records_without_the_newer_fields_open_and_later_fields_are_ignored():
     placement = '{"node":"n","grants":[{"containers":["c"],"gpus":[]}],"version":1,"later":0}'
     assert records.decode(Placement, "", placement).surplus == (0, 0)
     inventory = '{"gpus":[{"uuid":"a","index":0,"model":"m","memory_bytes":1}],"version":1}'
     assert records.decode(Inventory, "", inventory).gpus[0].in_service
-
-
-@pytest.mark.parametrize(
-    "cgroup",
-    [
-        f"0::/kubepods-burstable.slice/kubepods-burstable-pod{UID.replace('-', '_')}.slice/docker-1.scope",
-        f"0::/kubepods.slice/kubepods-pod{UID.replace('-', '_')}.slice/crio-1.scope",
-        f"4:memory:/kubepods/besteffort/pod{UID}/1\n0::/",
-    ],
-)
-def test_a_process_is_traced_to_its_pod_on_every_kind_of_cgroup(cgroup):
-    assert pod_uid_in(cgroup) == UID

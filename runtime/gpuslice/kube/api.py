@@ -80,6 +80,15 @@ class Api:
     async def delete(self, path: str, uid: str) -> None:
         await self._call("DELETE", path, {"preconditions": {"uid": uid}})
 
+    async def evict(self, namespace: str, name: str, uid: str, dry_run: bool = False) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name, "namespace": namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] * dry_run},
+        }
+        await self.create(pod_path(namespace, name) + "/eviction", eviction)
+
     async def stream(
         self, path: str, params: Mapping[str, str], seconds: float
     ) -> AsyncGenerator[Json, None]:
@@ -126,6 +135,7 @@ class Api:
                     params=params,
                     data=None if body is None else msgspec.json.encode(body),
                     headers={**credentials.headers, **headers},
+                    proxy=credentials.proxy,
                     ssl=credentials.tls,
                     server_hostname=credentials.server_name,
                     timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
