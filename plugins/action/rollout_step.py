@@ -15,11 +15,9 @@ from ..plugin_utils.actions import ClusterAction
 from ..plugin_utils.drains import Terms, drain, pods_on
 from ..plugin_utils.kube import Resource, UnreachableError, wait_until_none
 from ..plugin_utils.pods import full_name, is_placed, is_vgpu_holder, path_of, why_not_ready
-from ..plugin_utils.rivals import rival_system
+from ..plugin_utils.rivals import not_serving, rival_system
 from ..plugin_utils.run_lock import require_lock
 from ..plugin_utils.version_sets import Facts
-
-OLD_RESOURCES = ("nvidia.com/gpu", "aliyun.com/gpu-mem")
 
 
 class ActionModule(ClusterAction):
@@ -90,10 +88,8 @@ class ActionModule(ClusterAction):
             if not (rivals := self._rivals()):
                 return ["no DaemonSet of another plugin has a pod on it"]
             offered = self.cluster.call("GET", self._path)["status"]["allocatable"]
-            serves = any(offered.get(resource, "0") != "0" for resource in OLD_RESOURCES)
-            return [reason for pod in rivals for reason in why_not_ready(pod)] + ["it offers no GPU"] * (
-                not serves
-            )
+            unready = [reason for pod in rivals for reason in why_not_ready(pod)]
+            return unready + [f"{system} offers no GPU" for system in not_serving(rivals, offered)]
 
         self._await(f"The old plugin does not serve {self._name}", obstacles)
 

@@ -10,7 +10,7 @@ from typing import Iterator
 from ..module_utils.commands import InstallError
 from .kube import Cluster, Resource, wait_until_none
 from .marks import ENABLED, read_record, write_record
-from .pods import LIVE, controller_kind, full_name, is_placed, path_of
+from .pods import GPUSHARE_RESOURCE, LIVE, controller_kind, full_name, is_placed, path_of
 
 NVIDIA, OPERATOR, GPUSHARE, KUBESHARE = "NVIDIA's device plugin", "the GPU Operator", "gpushare", "KubeShare"
 MIGRATABLE = (NVIDIA, GPUSHARE, KUBESHARE)
@@ -22,6 +22,7 @@ IMAGES = {
     "kubeshare": KUBESHARE,
     "projecthami/hami": "HAMi",
 }
+RESOURCE_PREFIXES = {NVIDIA: "nvidia.com/", GPUSHARE: GPUSHARE_RESOURCE}
 KUBESHARE_APPS = ("kubeshare-scheduler", "kubeshare-device-manager")
 KUBESHARE_CONTROLLERS = f"app in ({','.join(KUBESHARE_APPS)})"
 BEFORE = "gpuslice.io/before-migration"
@@ -43,6 +44,16 @@ def system_of(template: Resource) -> str:
 
 def rival_system(pod: Resource) -> str:
     return system_of(pod) if controller_kind(pod) in ("DaemonSet", "Node") else ""
+
+
+def not_serving(rivals: list[Resource], allocatable: dict[str, str]) -> list[str]:
+    """The systems that have a pod on a node and offer nothing there."""
+    offered = [resource for resource, count in allocatable.items() if count != "0"]
+    return [
+        system
+        for system, prefix in RESOURCE_PREFIXES.items()
+        if system in map(rival_system, rivals) and not any(name.startswith(prefix) for name in offered)
+    ]
 
 
 def kubeshare_controllers(cluster: Cluster) -> list[Resource]:

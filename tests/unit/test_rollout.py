@@ -124,6 +124,8 @@ def test_a_record_opens_with_fields_that_are_new_and_not_with_a_version_that_is(
             marks.read_record(text, "it")
 
 
-@pytest.mark.parametrize("name", ["PAUSED", "INVENTORY", "CORDONED_GPUS", "READY_CONDITION"])
+@pytest.mark.parametrize(
+    "name", ["PAUSED", "INVENTORY", "CORDONED_GPUS", "ENABLED", "ROLLOUT", "READY_CONDITION"]
+)
 def test_the_installer_and_the_services_use_the_same_names(name):
     assert getattr(marks, name) == getattr(public_names, name)
