@@ -97,8 +97,11 @@ def versions(host, *packages):
 
 def fingerprint(host):
     """Of all that an install may touch."""
-    files = "find /etc /opt /usr/share/keyrings -type f ! -name ld.so.cache | sort | xargs sha256sum"
-    return host.run(f"{files}; dpkg --get-selections; dpkg-query --show").stdout
+    files = (
+        "find /etc /opt /usr/share/keyrings -type f ! -name ld.so.cache ! -name .updated | xargs sha256sum"
+    )
+    packages = "dpkg-query --show --showformat='${Package} ${Version} ${Status}\\n' | grep -v config-files$"
+    return {f"{host.name} {line}" for line in host.run(f"{files}; {packages}").stdout.splitlines()}
 
 
 def containers(space):

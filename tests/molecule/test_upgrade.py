@@ -90,18 +90,22 @@ def copy_with(directory, *edits):
     return copy
 
 
+def fingerprints(lab):
+    return set().union(*map(fingerprint, lab.hosts.values()))
+
+
 def cordoned(lab):
     return [node["metadata"]["name"] for node in lab.items("nodes") if node["spec"].get("unschedulable")]
 
 
 def test_check_mode_shows_only_the_plan(loaded):
-    before = list(map(fingerprint, loaded.lab.hosts.values()))
+    before = fingerprints(loaded.lab)
     output = play(loaded.lab, "upgrade", "--check", version_set="containerd-2.3")
     assert (
         "gpu-3 yes no toolkit: nvidia-container-toolkit 1.19.1 -> nvidia-container-toolkit 1.20.0; "
         "engine: containerd 1.7.24 -> containerd.io 2.3.5" in output
     )
-    assert list(map(fingerprint, loaded.lab.hosts.values())) == before
+    assert fingerprints(loaded.lab) == before
     assert "Run upgrade.yml" in play(loaded.lab, "site", succeeds=False, version_set="containerd-2.3")
 
 
@@ -159,13 +163,13 @@ def test_services_that_do_not_come_up_are_rolled_back(loaded, tmp_path):
 )
 def test_a_broken_package_is_rolled_back_on_the_canary_and_goes_no_further(loaded, choices):
     lab = loaded.lab
-    before = list(map(fingerprint, lab.hosts.values()))
+    before = fingerprints(lab)
 
     output = play(lab, "upgrade", succeeds=False, **choices)
 
     assert "gpu-1 FAILED, rolled back" in output
     assert "gpu-2 not started gpu-3 not started (services) not started" in output
-    assert list(map(fingerprint, lab.hosts.values())) == before
+    assert fingerprints(lab) == before
     assert cordoned(lab) == []
 
 
