@@ -96,10 +96,9 @@ def versions(host, *packages):
 
 
 def fingerprint(host):
-    """Of all that an install may touch."""
-    files = (
-        "find /etc /opt /usr/share/keyrings -type f ! -name ld.so.cache ! -name .updated | xargs sha256sum"
-    )
+    """Of all that an install may touch, less what a boot and dpkg's own bookkeeping leave."""
+    others = "! -name ld.so.cache ! -name .updated ! -name '*.dpkg-dist'"
+    files = f"find /etc /opt /usr/share/keyrings -type f {others} | xargs sha256sum"
     packages = "dpkg-query --show --showformat='${Package} ${Version} ${Status}\\n' | grep -v config-files$"
     return {f"{host.name} {line}" for line in host.run(f"{files}; {packages}").stdout.splitlines()}
 
