@@ -12,6 +12,7 @@ from typing import Callable
 from ..module_utils.commands import InstallError
 from ..plugin_utils import marks
 from ..plugin_utils.actions import ClusterAction
+from ..plugin_utils.cluster_checks import some_of
 from ..plugin_utils.drains import Terms, drain, pods_on
 from ..plugin_utils.kube import Resource, UnreachableError, wait_until_none
 from ..plugin_utils.pods import full_name, is_placed, is_vgpu_holder, path_of, why_not_ready
@@ -50,7 +51,7 @@ class ActionModule(ClusterAction):
 
     def _drain(self, scope: str) -> Facts:
         terms = Terms(*(self.settings[name] for name in ("drain_seconds", "wait_seconds", "drain_force")))
-        return {"held": drain(self.cluster, self._name, scope, terms)}
+        return {"held": drain(self.cluster, self._name, scope, terms, self._tell)}
 
     def _pause(self) -> None:
         """A kubelet fails a pod for good if the plugin is away when the pod arrives."""
@@ -78,7 +79,7 @@ class ActionModule(ClusterAction):
         self._await("The old plugin has not left", lambda: list(map(full_name, self._rivals())))
         # A pod that tolerates the cordon may have got a GPU in the old plugin's last moments.
         at_once = Terms(0, self.settings["wait_seconds"], force=True)
-        if held := drain(self.cluster, self._name, "foreign+daemonsets", at_once):
+        if held := drain(self.cluster, self._name, "foreign+daemonsets", at_once, self._tell):
             raise InstallError(f"The old system's pods still have GPUs: {'; '.join(held)}.")
         for pod in filter(is_vgpu_holder, pods_on(self.cluster, self._name)):
             self.cluster.remove(path_of(pod))
@@ -99,6 +100,9 @@ class ActionModule(ClusterAction):
             return {"metadata": {"annotations": {marks.ROLLOUT: None, marks.PAUSED: None}}, "spec": spec}
 
         self.cluster.update(self._path, release)
+
+    def _tell(self, reasons: list[str]) -> None:
+        self._display.display(f"{self._name} waits: {some_of(reasons)}")
 
     def _rivals(self) -> list[Resource]:
         return list(filter(rival_system, pods_on(self.cluster, self._name)))

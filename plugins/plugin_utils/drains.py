@@ -18,7 +18,7 @@ from .pods import (
 )
 from .run_lock import require_lock
 
-POLL_SECONDS = 1
+POLL_SECONDS, NEWS_SECONDS = 1, 60
 OWN_PODS_SECONDS = 90
 CONCERNED: dict[str, Callable[[Resource], bool]] = {
     "all": bool,
@@ -67,9 +67,11 @@ def pods_on(cluster: Cluster, node: str) -> list[Resource]:
     return list(cluster.items("/api/v1/pods", fieldSelector=f"{LIVE},spec.nodeName={node}"))
 
 
-def drain(cluster: Cluster, node: str, scope: str, terms: Terms) -> list[str]:
+def drain(
+    cluster: Cluster, node: str, scope: str, terms: Terms, tell: Callable[[list[str]], None]
+) -> list[str]:
     """Gives the pods that held the node at the deadline. Disruption budgets hold even under force."""
-    began, deadline, evicting = time.monotonic(), terms.seconds, False
+    began, deadline, evicting, next_news = time.monotonic(), terms.seconds, False, 0.0
     while True:
         require_lock(cluster)  # This worker outlives an ansible-playbook that is killed.
         waited = time.monotonic() - began
@@ -82,8 +84,12 @@ def drain(cluster: Cluster, node: str, scope: str, terms: Terms) -> list[str]:
         if not held:
             _move_our_pods(cluster, node, scope)
             return []
+        reasons = [f"{name} {reason}" for name, reason in sorted(held.items())]
         if waited >= deadline:
-            return [f"{name} {reason}" for name, reason in sorted(held.items())]
+            return reasons
+        if waited >= next_news:
+            next_news = waited + NEWS_SECONDS
+            tell(reasons)
         time.sleep(POLL_SECONDS)
 
 

@@ -180,7 +180,7 @@ def test_a_killed_run_evicts_nothing_more_and_can_be_called_off(loaded, tmp_path
     with killed_afterwards(
         lab, "upgrade", log, version_set="toolkit-1.20", drain_seconds=60, drain_force=True
     ):
-        wait_for("the drain", lambda: "rollout : Drain]" in log.read_text(), 300, log.read_text)
+        wait_for("the drain", lambda: "gpu-1 waits: work/experiment" in log.read_text(), 300, log.read_text)
     assert cordoned(lab) == ["gpu-1"]
     gpuslice(lab, "cordon", "gpu-1", "0")
     gpuslice(lab, "cordon", "gpu-1", "1")
