@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import shutil
@@ -60,8 +61,14 @@ def _copy_control(name: str, tree: Path) -> None:
         shutil.copy2(path, control / path.suffix[1:])
     status = run("dpkg-query", "--status", name)
     listed = "".join(re.findall(r"(?m)^Conffiles:\n((?: .*\n)*)", status))
-    paths = [line.split()[0] for line in listed.splitlines()]
-    if present := [path for path in paths if (tree / path.lstrip("/")).is_file()]:
-        (control / "conffiles").write_text("".join(f"{path}\n" for path in present))
+    unedited = []
+    for path, digest, *_ in map(str.split, listed.splitlines()):
+        copy = tree / path.lstrip("/")
+        if copy.is_file() and not copy.is_symlink() and hashlib.md5(copy.read_bytes()).hexdigest() == digest:
+            unedited.append(path)
+        else:  # dpkg would take the edited file for the package's own, and replace it at the next upgrade.
+            copy.unlink(missing_ok=True)
+    if unedited:
+        (control / "conffiles").write_text("".join(f"{path}\n" for path in unedited))
     of_dpkg = r"(?m)^(Status|Conffiles|Config-Version|Triggers-\w+):.*\n( .*\n)*"
     (control / "control").write_text(re.sub(of_dpkg, "", status), "utf-8")
