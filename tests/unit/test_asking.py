@@ -16,7 +16,7 @@ from gpuslice.core import names, records
 from gpuslice.core.errors import Refusal
 from gpuslice.core.inventory import Gpu, Inventory
 from gpuslice.core.ledger import Placement
-from gpuslice.core.usage import NodeReport, ShareUse
+from gpuslice.core.usage import NodeReport, ShareUse, Tally, Time, recent_before
 from tests.cluster.command import PROGRAMS
 from tests.cluster.manifests import GIB, gpu_node
 
@@ -152,6 +152,26 @@ def test_top_asks_the_namespaces_ready_nodes_and_tells_an_absent_arbiter_from_a_
     keys = ("used_milligpu", "used_memory_bytes", "memory_bytes")
     shares = [tuple(share[key] for key in keys) for share in json.loads(result.stdout)["shares"]]
     assert shares == [(None, GIB, 2 * GIB), (900, GIB, 2 * GIB)]
+
+
+@pytest.mark.parametrize(("earlier_at", "rounds", "used"), [(8, 1, 300), (0, 2, None)])
+def test_top_asks_once_if_the_daemons_remember_the_last_seconds(gpuslice, server, earlier_at, rounds, used):
+    use = ShareUse("team", "a", "main", "GPU-0", 0, 100, 1000, GIB, 0, 0, Time(5.6), 30, earlier_time=Time(5))
+    add_node(server, "one")
+    path = "/api/v1/nodes/one:1/proxy/report"
+    server.answers[path] = records.encode(NodeReport(10, [use], [], [], earlier_at))
+
+    (share,) = json.loads(gpuslice("top", "-A", "-o", "json").stdout)["shares"]
+
+    assert (sum(asked.startswith(path) for asked in server.asked), share["used_milligpu"]) == (rounds, used)
+
+
+def test_rates_are_not_taken_over_a_moment_or_across_a_gap():
+    def chosen(*moments):
+        found = recent_before(Tally(10, {}), [Tally(at, {}) for at in moments])
+        return found and found.at
+
+    assert (chosen(7, 8, 9, 10), chosen(9, 10), chosen(1, 2)) == (8, None, None)
 
 
 def test_the_kubeconfigs_proxy_is_used_and_one_that_cannot_be_is_named(gpuslice, server):

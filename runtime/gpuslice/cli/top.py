@@ -11,7 +11,7 @@ from gpuslice.core.errors import Refusal
 from gpuslice.core.manifest import Json
 from gpuslice.core.occupancy import tenants_by_node
 from gpuslice.core.quantity import FULL
-from gpuslice.core.usage import NodeReport, ShareUse
+from gpuslice.core.usage import RECENT_SECONDS, NodeReport, ShareUse, rewound
 
 Reports = Mapping[str, NodeReport | str | None]
 
@@ -23,15 +23,18 @@ async def show_top(cluster: Cluster, namespace: str, interval: float, once: bool
     """`namespace` is empty for all."""
     live = not once and sys.stdout.isatty() and form in ("text", "wide")
     nodes = await cluster.may_list("/api/v1/nodes")
-    began, before = time.monotonic(), await _reports(cluster, nodes or [], namespace)
+    began, after = time.monotonic(), await _reports(cluster, nodes or [], namespace)
     if nodes is None or (
-        None in before.values() and not any(isinstance(r, NodeReport) for r in before.values())
+        None in after.values() and not any(isinstance(r, NodeReport) for r in after.values())
     ):
         await _show_shares_alone(cluster, namespace, form)
         return
+    # The daemons remember that long, which spares the first view a wait and a second round of questions.
+    before = _rewound(after) if interval == RECENT_SECONDS else None
     while True:
-        await asyncio.sleep(began + interval - time.monotonic())
-        began, after = time.monotonic(), await _reports(cluster, nodes, namespace)
+        if before is None:
+            await asyncio.sleep(began + interval - time.monotonic())
+            began, before, after = time.monotonic(), after, await _reports(cluster, nodes, namespace)
         shares = [share for share in _rates(before, after) if namespace in ("", share["namespace"])]
         if not print_document({"shares": shares}, form):
             print(
@@ -46,7 +49,14 @@ async def show_top(cluster: Cluster, namespace: str, interval: float, once: bool
             if silent and len(silent) == len(after):
                 raise Refusal("no node daemon answers; run `gpuslice doctor`")
             return
-        before = after
+        before = None
+
+
+def _rewound(reports: Reports) -> Reports | None:
+    answered = {node: report for node, report in reports.items() if isinstance(report, NodeReport)}
+    if any(report.at and not report.earlier_at for report in answered.values()):
+        return None
+    return {node: rewound(report) for node, report in answered.items()}
 
 
 async def _reports(cluster: Cluster, nodes: list[Json], namespace: str) -> Reports:

@@ -1,9 +1,13 @@
 """What shares have used: the arbiter's tally, and the node daemon's report that builds on it."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from gpuslice.core.nodestatus import Fault
 from gpuslice.core.records import Record
+
+RECENT_SECONDS = 2
 
 
 class Time(msgspec.Struct, frozen=True):
@@ -35,6 +39,7 @@ class ShareUse(msgspec.Struct, frozen=True):
     card_busy_percent: int | None
     whole: bool = False
     processes: int = 0
+    earlier_time: Time | None = None
 
 
 class NodeReport(Record, frozen=True):
@@ -42,3 +47,16 @@ class NodeReport(Record, frozen=True):
     shares: list[ShareUse]
     faults: list[Fault]
     errors: list[str]
+    earlier_at: float = 0  # of the tally behind each `earlier_time`; 0 if there is none
+
+
+def rewound(report: NodeReport) -> NodeReport:
+    """As it was about RECENT_SECONDS before, so that one report gives rates."""
+    shares = [msgspec.structs.replace(use, time=use.earlier_time) for use in report.shares]
+    return msgspec.structs.replace(report, at=report.earlier_at, shares=shares)
+
+
+def recent_before(tally: Tally, history: Iterable[Tally]) -> Tally | None:
+    """The latest that is old enough, if it is not from before a gap."""
+    fitting = [old for old in history if 0.75 <= (tally.at - old.at) / RECENT_SECONDS <= 2]
+    return max(fitting, key=lambda old: old.at, default=None)

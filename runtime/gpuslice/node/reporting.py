@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Iterator, Mapping
 
 from aiohttp import web
@@ -14,18 +15,19 @@ from gpuslice.core.nodes import gpu_node
 from gpuslice.core.pods import GpuPod
 from gpuslice.core.quantity import FULL
 from gpuslice.core.starting import share_name
-from gpuslice.core.usage import NodeReport, ShareUse, Tally, Time
+from gpuslice.core.usage import NodeReport, ShareUse, Tally, Time, recent_before
 from gpuslice.host import shares
 from gpuslice.host.usage import ARBITER_ERRORS, read_usage
 from gpuslice.host.web import health_app, serve
 from gpuslice.node.config import NodeConfig
 from gpuslice.node.publisher import Publisher
 from gpuslice.node.survey import InventoryKeeper
-from gpuslice.service import errors_in, recent_errors
+from gpuslice.service import errors_in, recent_errors, run_together
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 10
+_SAMPLE_SECONDS, _SAMPLES_KEPT = 1, 5
 _GPU_LABELS = ("node", "gpu", "uuid", "model")
 _SHARE_LABELS = ("node", "gpu", "uuid", "namespace", "pod", "container")
 _GPU_METRICS = {
@@ -54,8 +56,17 @@ class Reporter(Collector):
         self, config: NodeConfig, keeper: InventoryKeeper, pods: Mapping[str, GpuPod], publisher: Publisher
     ) -> None:
         self._config, self._keeper, self._pods, self._publisher = config, keeper, pods, publisher
+        self._history: deque[Tally] = deque(maxlen=_SAMPLES_KEPT)
 
     async def run(self) -> None:
+        await run_together(self._serve(), self._sample())
+
+    async def _sample(self) -> None:
+        while True:
+            self._history += filter(None, [read_usage(self._config.run_directory)])
+            await asyncio.sleep(_SAMPLE_SECONDS)
+
+    async def _serve(self) -> None:
         """A port that is taken must not cost the node its plugin."""
 
         async def report(_: web.Request) -> web.Response:
@@ -77,12 +88,14 @@ class Reporter(Collector):
 
     def report(self) -> NodeReport:
         tally = read_usage(self._config.run_directory)
-        uses = [use for pod in self._pods.values() for use in self._uses(pod, tally)]
+        earlier = recent_before(tally, self._history) if tally else None
+        uses = [use for pod in self._pods.values() for use in self._uses(pod, tally, earlier)]
         return NodeReport(
             tally.at if tally else 0,
             uses,
             self._publisher.faults(),
             sorted(recent_errors() + errors_in(self._config.run_directory / ARBITER_ERRORS)),
+            earlier.at if earlier else 0,
         )
 
     def describe(self) -> list[Metric]:
@@ -122,7 +135,7 @@ class Reporter(Collector):
                 ],
             )
 
-    def _uses(self, pod: GpuPod, tally: Tally | None) -> Iterator[ShareUse]:
+    def _uses(self, pod: GpuPod, tally: Tally | None, earlier: Tally | None) -> Iterator[ShareUse]:
         keeper, indexes = self._keeper, {gpu.uuid: gpu.index for gpu in self._keeper.inventory.gpus}
         for position, grant in enumerate(pod.booking.placement.grants if pod.booking else ()):
             name = share_name(pod.uid, position)
@@ -133,12 +146,17 @@ class Reporter(Collector):
                     *(pod.namespace, pod.name, grant.containers[0], part.uuid, indexes.get(part.uuid, -1)),
                     *(part.milligpu, part.milligpu_limit, part.memory_bytes, sum(sizes)),
                     shares.refusals(self._config.run_directory, name, place),
-                    # A zero in place of a stale figure would read as a reset, and the rest be counted twice.
-                    None if grant.whole or not tally else tally.shares.get(name, {}).get(part.uuid, Time()),
+                    None if grant.whole else _time_in(tally, name, part.uuid),
                     keeper.signs[part.uuid].busy_percent if part.uuid in keeper.signs else None,
                     grant.whole,
                     len(sizes),
+                    None if grant.whole else _time_in(earlier, name, part.uuid),
                 )
+
+
+def _time_in(tally: Tally | None, share: str, uuid: str) -> Time | None:
+    """A zero in place of a stale figure would read as a reset, and the rest be counted twice."""
+    return tally.shares.get(share, {}).get(uuid, Time()) if tally else None
 
 
 def _share_row(node: str, use: ShareUse) -> tuple[list[str], list[float | None]]:
