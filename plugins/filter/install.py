@@ -22,9 +22,14 @@ def matching_scheduler_image(cluster: Facts) -> str:
     return f"registry.k8s.io/kube-scheduler:v{'.'.join(map(str, numbers(cluster['version'])))}"
 
 
+def services_architecture(cluster: Facts, images: dict[str, str]) -> str:
+    """The Deployments keep to one."""
+    return str(cluster["architecture"]) if cluster["architecture"] in images else min(images)
+
+
 def template_inputs(cluster: Facts, images: dict[str, str]) -> Facts:
-    """The Deployments keep to one architecture, and an imported image is only on the nodes that say so."""
-    architecture = cluster["architecture"] if cluster["architecture"] in images else min(images)
+    """An imported image is only on the nodes that say so."""
+    architecture = services_architecture(cluster, images)
     image = images[architecture]
     imported = {image_label(image): "true"} if image.startswith(f"{IMAGE_REPOSITORY}:") else {}
     return {

@@ -7,10 +7,12 @@ from typing import Any, Callable
 from ..plugin_utils.cluster_checks import some_of
 from ..plugin_utils.tables import table
 from ..plugin_utils.version_sets import Facts
+from .install import services_architecture
 
 # An outcome that is none of these stops the rollout. Only the first makes a canary.
 DONE, UNPROBED, SKIPPED = "done", "done, no room to probe", "skipped"
 SERVICES = "(services)"
+MOST_PROBED = 3
 
 
 def node_plan(host: Facts, node: Facts, release_directory: str, units_differ: bool, playbook: str) -> Facts:
@@ -52,10 +54,8 @@ def return_plan(host: Facts, node: Facts) -> Facts:
 
 
 def services_plan(cluster: Facts, images: dict[str, str]) -> str:
-    old, new = (
-        image.rpartition(":")[2][:8]
-        for image in (cluster["image"], images.get(cluster["architecture"]) or images[min(images)])
-    )
+    wanted = images[services_architecture(cluster, images)]
+    old, new = (image.rpartition(":")[2][:8] for image in (cluster["image"], wanted))
     changes = ["stop KubeShare's controllers"] * bool(cluster["kubeshare_controllers"])
     return "; ".join(
         [*changes, "settings, if they differ" if old == new else f"image: {old or 'none'} -> {new}"]
@@ -66,13 +66,39 @@ def services_delay(cluster: Facts, images: dict[str, str], outcomes: dict[str, F
     """Why the manager and the scheduler must stay as they are; empty if they may change."""
     if outcomes and all(outcome["result"] == SKIPPED for outcome in outcomes.values()):
         return "no node has passed"
-    tags = {image.rpartition(":")[2] for image in images.values()}
+    # They run on one architecture, and a run builds only for those of its hosts.
+    architecture = cluster["architecture"] or min(images)
+    tag = images.get(architecture, "").rpartition(":")[2]
     behind = [
         name
         for name, node in cluster["nodes"].items()
-        if node["enabled"] and node["ready"] and not tags & set(node["images"])
+        if node["enabled"]
+        and node["ready"]
+        and node["architecture"] == architecture
+        and tag not in node["images"]
     ]
     return f"they wait for a run on {some_of(behind)}" if behind else ""
+
+
+def best_to_probe(hosts: dict[str, Facts], outcomes: dict[str, Facts]) -> dict[str, Facts]:
+    """A few of the hosts that are where they should be. Those that have just passed come first."""
+    results = {host: outcomes.get(host, {}).get("result") for host in hosts}
+    ranked = [host for result in (DONE, None, UNPROBED) for host in hosts if results[host] == result]
+    return {host: hosts[host] for host in ranked[:MOST_PROBED]}
+
+
+def services_outcome(probes: dict[str, Facts], deployed_early: bool) -> Facts:
+    """There are `probes` if the Deployments have just changed."""
+    if probes:
+        return {
+            "result": DONE if any(p["outcome"] == "passed" for p in probes.values()) else UNPROBED,
+            "detail": "",
+        }
+    return {"result": DONE if deployed_early else "already there", "detail": ""}
+
+
+def failed_again(outcome: Facts, reason: str) -> Facts:
+    return {**outcome, "detail": f"{outcome['detail']} Going back failed too: {reason}"}
 
 
 def plan_table(plans: dict[str, Facts], nodes: dict[str, str], of_services: str) -> str:
@@ -92,6 +118,8 @@ def outcome_table(
     rows = []
     for host, plan in plans.items():
         waiting = {"result": "not started" if plan["changes"] else "already there", "detail": ""}
+        if not plan["may_go_first"]:
+            waiting["detail"] = "its pods' disruption budgets need another node to move first"
         outcome = outcomes.get(host, waiting)
         rows.append([nodes[host], outcome["result"], outcome["detail"]])
     if of_services:
@@ -108,7 +136,10 @@ def rollout_state(outcomes: dict[str, Facts]) -> str:
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         functions: list[Callable[..., Any]] = [
+            best_to_probe,
+            failed_again,
             node_plan,
+            services_outcome,
             outcome_table,
             plan_table,
             return_plan,

@@ -57,8 +57,8 @@ def _copy_control(name: str, tree: Path) -> None:
     control = tree / "DEBIAN"
     control.mkdir()
     control.chmod(0o755)
-    for path in map(Path, run("dpkg-query", "--control-path", name).split()):
-        shutil.copy2(path, control / path.suffix[1:])
+    for script in map(Path, run("dpkg-query", "--control-path", name).split()):
+        shutil.copy2(script, control / script.suffix[1:])
     status = run("dpkg-query", "--status", name)
     listed = "".join(re.findall(r"(?m)^Conffiles:\n((?: .*\n)*)", status))
     unedited = []

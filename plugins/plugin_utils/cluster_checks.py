@@ -94,7 +94,8 @@ def _no_first_node(nodes: list[Facts]) -> Iterator[str]:
         budgets = {budget for node in nodes for budget in node["stalling_budgets"]}
         yield (
             "No node can go first: its shares could run nowhere else until it has moved, and disruption "
-            f"budgets keep some of them ({some_of(budgets)}). Drain one node with kubectl, or relax those."
+            f"budgets keep some of them ({some_of(budgets)}). Relax those, or drain one node with kubectl "
+            "and uncordon it."
         )
 
 

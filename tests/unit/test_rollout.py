@@ -4,7 +4,16 @@ import pytest
 
 from gpuslice.core import names as public_names
 from gpuslice.core.selectors import may_run_on
-from plugins.filter.rollout import DONE, SKIPPED, UNPROBED, outcome_table, rollout_state, services_delay
+from plugins.filter.rollout import (
+    DONE,
+    SKIPPED,
+    UNPROBED,
+    best_to_probe,
+    outcome_table,
+    rollout_state,
+    services_delay,
+    services_outcome,
+)
 from plugins.module_utils.commands import InstallError
 from plugins.plugin_utils import marks
 from plugins.plugin_utils.budgets import selector_text, stalled_nodes
@@ -84,21 +93,32 @@ def test_only_a_probed_node_opens_the_batches_and_any_failure_closes_them(result
 
 
 def test_the_report_tells_nodes_that_were_due_from_those_that_were_not():
-    plans = {"host-0": {"changes": ["x"]}, "due": {"changes": ["x"]}, "there": {"changes": []}}
+    due = {"changes": ["x"], "may_go_first": True}
+    plans = {"host-0": due, "due": due, "there": due | {"changes": []}}
     rows = outcome_table(plans, dict(zip(plans, "abc", strict=True)), outcomes(DONE), None).splitlines()[1:]
     assert [row.split(None, 1)[1].strip() for row in rows] == ["done", "not started", "already there"]
 
 
 def test_the_services_wait_for_a_node_to_pass_and_for_every_live_node_to_have_the_image():
     def delay(*results, **other):
-        node = {"enabled": True, "ready": True, "images": ["old", "new"]}
+        node = {"enabled": True, "ready": True, "images": ["old", "new"], "architecture": "amd64"}
         return services_delay(
-            {"nodes": {"a": node, "b": node | other}}, {"amd64": "r:new"}, outcomes(*results)
+            {"architecture": "amd64", "nodes": {"a": node, "b": node | other}},
+            {"amd64": "r:new"},
+            outcomes(*results),
         )
 
     assert delay() == delay(SKIPPED, UNPROBED) == delay(DONE, images=["old"], ready=False) == ""
+    assert delay(DONE, images=["another"], architecture="arm64") == ""
     assert delay(SKIPPED) == "no node has passed"
     assert delay(DONE, images=["old"]) == "they wait for a run on b"
+
+
+def test_new_services_are_tried_on_nodes_that_are_known_to_work():
+    hosts = {f"host-{number}": {} for number in range(4)}
+    assert list(best_to_probe(hosts, outcomes(SKIPPED, UNPROBED, DONE))) == ["host-2", "host-3", "host-1"]
+    results = [services_outcome({"a": {"outcome": kind}}, False)["result"] for kind in ("passed", "skipped")]
+    assert results == [DONE, UNPROBED]
 
 
 def test_a_budget_stalls_the_nodes_that_have_more_shares_than_it_spares():
@@ -124,8 +144,7 @@ def test_a_record_opens_with_fields_that_are_new_and_not_with_a_version_that_is(
             marks.read_record(text, "it")
 
 
-@pytest.mark.parametrize(
-    "name", ["PAUSED", "INVENTORY", "CORDONED_GPUS", "ENABLED", "ROLLOUT", "READY_CONDITION"]
-)
+@pytest.mark.parametrize("name", ["PAUSED", "INVENTORY", "CORDONED_GPUS", "ROLLOUT", "READY_CONDITION"])
 def test_the_installer_and_the_services_use_the_same_names(name):
     assert getattr(marks, name) == getattr(public_names, name)
+    assert marks.ENABLED == public_names.ENABLED_LABEL

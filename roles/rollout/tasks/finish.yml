@@ -29,7 +29,8 @@
   run_once: true # noqa: run-once[task]
   when:
     - rollout_playbook == 'migrate'
-    - __rollout_outcomes.values() | rejectattr('result', 'match', 'done') | list | length > 0
+    - __rollout_outcomes.values() | selectattr('result', 'match', 'done') | list | length
+      < __rollout_plans.values() | selectattr('changes') | list | length
   ansible.builtin.debug:
     msg: >-
       Both systems are in the cluster, and new shares run only on
@@ -44,5 +45,7 @@
            preflight_report.nodes, __rollout_outcomes, none if __rollout_back | bool else __rollout_of_services) }}
   vars:
     __rollout_of_services: >-
-      {{ rollout_services | default({'result': 'not started', 'detail': __rollout_delay | default('')}) }}
+      {{ rollout_services | default(
+           {'result': 'done', 'detail': ''} if __rollout_deployed_early | default(false)
+           else {'result': 'not started', 'detail': __rollout_delay | default('')}) }}
   failed_when: __rollout_state == 'stopped' or __rollout_of_services.result is match('FAILED')

@@ -58,3 +58,7 @@
     - name: Deploy the services that the probes need
       when: not preflight_cluster.webhook_registered or rollout_playbook == 'migrate'
       ansible.builtin.include_role: {name: gpuslice.cluster.deploy}
+
+    - name: Note whether that changed them
+      ansible.builtin.set_fact:
+        __rollout_deployed_early: "{{ deploy_workloads | default({}) is changed }}"

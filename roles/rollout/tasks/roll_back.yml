@@ -11,12 +11,20 @@
 - name: Release a node that failed before it was emptied
   when: __rollout_held is not defined and not __rollout_node.rollout.changing | default(false)
   block:
-    - name: Release the node
-      ansible.builtin.import_tasks: release.yml
+    # This needs the lock, without which the way back may be another run's.
+    - name: Uncordon, if we cordoned
+      gpuslice.cluster.rollout_step: {step: finish}
+
+    - name: Drop the way back
+      gpuslice.cluster.snapshot: {state: absent}
 
     - name: Note that it is as it was
       ansible.builtin.set_fact:
         rollout_outcome: "{{ rollout_outcome | combine({'result': 'FAILED, unchanged'}) }}"
+  rescue:
+    - name: Note that releasing it failed too
+      ansible.builtin.set_fact:
+        rollout_outcome: "{{ rollout_outcome | gpuslice.cluster.failed_again(ansible_failed_result.msg) }}"
 
 - name: Return to the previous packages, configuration and release
   when: __rollout_held is defined and not __rollout_back | bool
@@ -64,6 +72,4 @@
   rescue:
     - name: Note that the way back failed too
       ansible.builtin.set_fact:
-        rollout_outcome: >-
-          {{ rollout_outcome | combine(
-               {'detail': rollout_outcome.detail ~ ' Going back failed too: ' ~ ansible_failed_result.msg}) }}
+        rollout_outcome: "{{ rollout_outcome | gpuslice.cluster.failed_again(ansible_failed_result.msg) }}"
