@@ -60,6 +60,8 @@ class Preemptor:
             # The answers took time, and the cluster may have moved on.
             if books.waiting.get(pod.uid) is None or books.stage(pod.uid) not in (None, Stage.NOMINATED):
                 return
+            if self.is_clearing_for(pod.uid):  # by `review`, on a node that is not among our rows
+                return
             if self._search(waiting) != clearing:
                 continue
             for uid in clearing.victims:
@@ -67,8 +69,7 @@ class Preemptor:
                     books.release(uid)
             books.hold(pod, clearing.placement, Stage.NOMINATED, time.monotonic())
             books.room_appeared = True
-            for victim in victims:
-                await self._evict(victim, pod)
+            await self._evict_all(victims, pod)
             return
 
     async def review(self, manifest: Json, proposals: dict[str, Json]) -> Json:
@@ -80,18 +81,24 @@ class Preemptor:
         lawful = {
             node: proposal for node, proposal in proposals.items() if not proposal.get("NumPDBViolations")
         }
-        kept = books.held_placement(pod.uid)
-        under_way = kept and any(map(self._is_leaving, books.ledger.bookings_on(kept.node)))
-        if pod.request is None or group_of(pod) or books.settled(pod.uid) or under_way:
+        if pod.request is None or group_of(pod) or self._is_provided_for(pod.uid):
             return {"NodeNameToMetaVictims": {}}
         for clearing in self._clearings_with(pod, lawful)[:_MOST_SEARCHES]:
             victims = [books.bound[uid] for uid in clearing.victims if uid in books.bound]
-            if not await self._any_protected(victims) and not books.settled(pod.uid):
+            protected = await self._any_protected(victims)
+            if self._is_provided_for(pod.uid):  # by make_room, while we asked
+                return {"NodeNameToMetaVictims": {}}
+            if not protected:
                 books.hold(pod, clearing.placement, Stage.NOMINATED, time.monotonic())
                 self._doomed.update(dict.fromkeys(clearing.victims, time.monotonic() + _DOOMED_SECONDS))
                 chosen = {"Pods": [{"UID": uid} for uid in clearing.victims]}
                 return {"NodeNameToMetaVictims": {clearing.placement.node: chosen}}
         return {"NodeNameToMetaVictims": {n: p for n, p in lawful.items() if books.passes_through(pod, n)}}
+
+    def _is_provided_for(self, uid: str) -> bool:
+        books, kept = self._books, self._books.held_placement(uid)
+        under_way = kept is not None and any(map(self._is_leaving, books.ledger.bookings_on(kept.node)))
+        return under_way or bool(books.settled(uid))
 
     def _clearings_with(self, pod: GpuPod, proposals: dict[str, Json]) -> list[Clearing]:
         """kube-scheduler's victims on each node, with any more that the GPU needs; least harmful first."""
@@ -174,6 +181,18 @@ class Preemptor:
                 protected.add(victim.uid)
         self._protected.update(dict.fromkeys(protected, time.monotonic() + _PROTECTED_SECONDS))
         return bool(protected)
+
+    async def _evict_all(self, victims: Sequence[GpuPod], preemptor: GpuPod) -> None:
+        """They count as leaving from the start, or `review` would choose others meanwhile."""
+        spared = [victim.uid for victim in victims]
+        self._doomed.update(dict.fromkeys(spared, math.inf))
+        try:
+            for victim in victims:
+                await self._evict(victim, preemptor)
+                spared.remove(victim.uid)
+        finally:
+            for uid in spared:
+                self._doomed.pop(uid, None)
 
     async def _evict(self, victim: GpuPod, preemptor: GpuPod) -> None:
         if not await self._request_eviction(victim):

@@ -1,0 +1,66 @@
+"""Our preemption and kube-scheduler's, at work for one pod at the same time."""
+
+import asyncio
+import random
+
+import pytest
+
+from gpuslice.core import names, records
+from gpuslice.core.admission import admit
+from gpuslice.core.dialects.base import Settings
+from gpuslice.core.ledger import Grant, Placement, Portion
+from gpuslice.core.nodes import gpu_node
+from gpuslice.scheduler.books import Books, pod_record
+from gpuslice.scheduler.eviction import Preemptor
+from tests.cluster import manifests
+
+
+class SlowApi:
+    def __init__(self, seed):
+        self.evicted, self._random = [], random.Random(seed)
+
+    async def delay(self):
+        for _ in range(self._random.randrange(20)):
+            await asyncio.sleep(0)
+
+    async def find(self, *_):
+        await self.delay()
+
+    create = find
+
+    async def get(self, _):
+        return {"items": []}
+
+    async def evict(self, _, name, uid, dry_run):
+        self.evicted += [name] * (not dry_run)
+        await self.delay()
+
+
+def stored(name, priority, node=None):
+    made = admit(manifests.share(name, 1000, priority=priority), Settings()).manifest | {"status": {}}
+    made["metadata"]["uid"] = name
+    if node:
+        made["spec"]["nodeName"] = node
+        grant = Grant(("main",), (Portion(f"GPU-{node}-0", 1000, 1000, 16 * manifests.GIB),))
+        made["metadata"]["annotations"][names.PLACEMENT] = records.encode(Placement(node, (grant,)))
+    return made
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_only_one_of_them_takes_victims(seed):
+    api, books, urgent = SlowApi(seed), Books(), stored("urgent", 100)
+    for node in ("ours", "theirs"):
+        books.observe_node(None, gpu_node(manifests.gpu_node(node, [16])))
+        books.observe_pod(None, pod_record(stored(f"on-{node}", 1, node)))
+    books.observe_pod(None, pod_record(urgent))
+    books.refuse(books.unbound["urgent"], books.cluster.rows(["ours"]), 0)
+    preemptor, proposals = Preemptor(api, books), {"theirs": {"Pods": [{"UID": "on-theirs"}]}}
+
+    async def both():
+        return await asyncio.gather(
+            preemptor.make_room(books.waiting["urgent"]), preemptor.review(urgent, proposals)
+        )
+
+    _, answer = asyncio.run(both())
+
+    assert (api.evicted, list(answer["NodeNameToMetaVictims"])) in ((["on-ours"], []), ([], ["theirs"]))
