@@ -36,6 +36,10 @@ def standalone_python():
     )
 
 
+def readiness(lab):
+    return next(c for c in lab.get("node", "gpu-1")["status"]["conditions"] if c["type"] == "Ready")
+
+
 def prepare(lab):
     engine_packages.publish_legacy()
     docker = f"http://{GATEWAY}/docker/linux/ubuntu"
@@ -49,7 +53,13 @@ def prepare(lab):
         apt-get update --error-on=any
         apt-get install --yes -oDpkg::Options::=--force-confold containerd.io=1.2.6-3 \\
             docker-ce={engine_packages.LEGACY_DOCKER} docker-ce-cli={engine_packages.LEGACY_DOCKER}
-        systemctl restart kubelet"""
+        systemctl stop kubelet"""
+    )
+    stopped = readiness(lab)["lastHeartbeatTime"]
+    lab.hosts["gpu-1"].run("systemctl start kubelet")
+    wait_for(
+        "the new kubelet to be ready",
+        lambda: (now := readiness(lab))["status"] == "True" and now["lastHeartbeatTime"] > stopped,
     )
     lab.set_variables(
         gpuslice_version_set="legacy",
