@@ -1,0 +1,1 @@
+../../../../../playbooks/_rollout.yml

@@ -1,0 +1,1 @@
+../../../../../playbooks/preflight.yml
