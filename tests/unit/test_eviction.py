@@ -12,6 +12,7 @@ from gpuslice.core.ledger import Grant, Placement, Portion
 from gpuslice.core.nodes import gpu_node
 from gpuslice.scheduler.books import Books, pod_record
 from gpuslice.scheduler.eviction import Preemptor
+from gpuslice.scheduler.extender import Extender
 from tests.cluster import manifests
 
 
@@ -46,15 +47,29 @@ def stored(name, priority, node=None):
     return made
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_only_one_of_them_takes_victims(seed):
+def contest(seed):
     api, books, urgent = SlowApi(seed), Books(), stored("urgent", 100)
     for node in ("ours", "theirs"):
         books.observe_node(None, gpu_node(manifests.gpu_node(node, [16])))
         books.observe_pod(None, pod_record(stored(f"on-{node}", 1, node)))
     books.observe_pod(None, pod_record(urgent))
     books.refuse(books.unbound["urgent"], books.cluster.rows(["ours"]), 0)
-    preemptor, proposals = Preemptor(api, books), {"theirs": {"Pods": [{"UID": "on-theirs"}]}}
+    return api, books, urgent, Preemptor(api, books), {"theirs": {"Pods": [{"UID": "on-theirs"}]}}
+
+
+def test_a_retry_before_the_watch_shows_kube_schedulers_victims_keeps_their_room():
+    api, books, urgent, preemptor, proposals = contest(0)
+    asyncio.run(preemptor.review(urgent, proposals))
+
+    Extender(api, books).filter(urgent, ["ours"])
+    asyncio.run(preemptor.make_room(books.waiting["urgent"]))
+
+    assert (api.evicted, books.held_placement("urgent").node) == ([], "theirs")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_only_one_of_them_takes_victims(seed):
+    api, books, urgent, preemptor, proposals = contest(seed)
 
     async def both():
         return await asyncio.gather(

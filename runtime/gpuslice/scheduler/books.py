@@ -6,6 +6,7 @@ watch shows the pod bound or gone, the hold expires, or the API server is asked 
 
 import enum
 import logging
+import time
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain
@@ -57,6 +58,7 @@ class Books:
         self.cluster = Cluster(policy)
         self.ledger = self.cluster.ledger
         self.holds: dict[str, Hold] = {}
+        self.doomed: dict[str, float] = {}  # victims count as leaving until then, before our watch shows it
         self.bound: dict[str, GpuPod] = {}  # with or without GPUs
         self.placed: dict[str, GpuPod] = {}
         self.unbound: dict[str, GpuPod] = {}
@@ -133,7 +135,11 @@ class Books:
         """Whether pods are ending on the node where room is held for this one."""
         placement = self.held_placement(uid)
         neighbours = self.ledger.bookings_on(placement.node) if placement else {}
-        return any(self.bound[other].terminating for other in neighbours if other in self.bound)
+        return any(map(self.is_leaving, neighbours))
+
+    def is_leaving(self, uid: str) -> bool:
+        pod = self.bound.get(uid)
+        return pod is not None and (pod.terminating or self.doomed.get(uid, 0) > time.monotonic())
 
     def passes_through(self, pod: GpuPod, node: str) -> bool:
         """Nodes without gpuslice serve whole GPUs through a plugin of their own."""

@@ -26,7 +26,6 @@ class Preemptor:
     def __init__(self, api: Api, books: Books) -> None:
         self._api, self._books = api, books
         self._protected: dict[str, float] = {}
-        self._doomed: dict[str, float] = {}  # victims count as leaving for a while before our watch shows it
 
     def lowest_priority(self) -> float:
         """Of the pods that hold GPUs, or have them kept."""
@@ -38,7 +37,7 @@ class Preemptor:
         books, kept = self._books, self._books.held_placement(uid)
         if kept is None or kept.node not in books.ledger.nodes:
             return False
-        going = {uid, *(other for other in books.ledger.bookings_on(kept.node) if self._is_leaving(other))}
+        going = {uid, *(other for other in books.ledger.bookings_on(kept.node) if books.is_leaving(other))}
         return (
             fit_node(
                 kept.node,
@@ -90,15 +89,13 @@ class Preemptor:
                 return {"NodeNameToMetaVictims": {}}
             if not protected:
                 books.hold(pod, clearing.placement, Stage.NOMINATED, time.monotonic())
-                self._doomed.update(dict.fromkeys(clearing.victims, time.monotonic() + _DOOMED_SECONDS))
+                self._books.doomed.update(dict.fromkeys(clearing.victims, time.monotonic() + _DOOMED_SECONDS))
                 chosen = {"Pods": [{"UID": uid} for uid in clearing.victims]}
                 return {"NodeNameToMetaVictims": {clearing.placement.node: chosen}}
         return {"NodeNameToMetaVictims": {n: p for n, p in lawful.items() if books.passes_through(pod, n)}}
 
     def _is_provided_for(self, uid: str) -> bool:
-        books, kept = self._books, self._books.held_placement(uid)
-        under_way = kept is not None and any(map(self._is_leaving, books.ledger.bookings_on(kept.node)))
-        return under_way or bool(books.settled(uid))
+        return self._books.is_being_vacated(uid) or self._books.settled(uid)
 
     def _clearings_with(self, pod: GpuPod, proposals: dict[str, Json]) -> list[Clearing]:
         """kube-scheduler's victims on each node, with any more that the GPU needs; least harmful first."""
@@ -133,7 +130,7 @@ class Preemptor:
                 staying = [
                     b.host
                     for u, b in books.ledger.bookings_on(node).items()
-                    if u != pod.uid and not self._is_leaving(u)
+                    if u != pod.uid and not books.is_leaving(u)
                 ]
                 if any(
                     sum(host[i] for host in (pod.host, *staying)) > books.ledger.host(node)[i]
@@ -155,13 +152,11 @@ class Preemptor:
             lower.update(dict.fromkeys(kept, -(2**32)))
         return {uid: priority for uid, priority in lower.items() if uid not in self._protected}
 
-    def _is_leaving(self, uid: str) -> bool:
-        pod = self._books.bound.get(uid)
-        return pod is not None and (pod.terminating or self._doomed.get(uid, 0) > time.monotonic())
-
     def _leaving(self) -> set[str]:
-        self._doomed = {uid: until for uid, until in self._doomed.items() if until > time.monotonic()}
-        return {*self._doomed, *(uid for uid, pod in self._books.placed.items() if pod.terminating)}
+        self._books.doomed = {
+            uid: until for uid, until in self._books.doomed.items() if until > time.monotonic()
+        }
+        return {*self._books.doomed, *(uid for uid, pod in self._books.placed.items() if pod.terminating)}
 
     async def _any_protected(self, victims: Sequence[GpuPod]) -> bool:
         """All are checked before any goes. A dry run alone would pass two pods under a budget for one."""
@@ -185,21 +180,21 @@ class Preemptor:
     async def _evict_all(self, victims: Sequence[GpuPod], preemptor: GpuPod) -> None:
         """They count as leaving from the start, or `review` would choose others meanwhile."""
         spared = [victim.uid for victim in victims]
-        self._doomed.update(dict.fromkeys(spared, math.inf))
+        self._books.doomed.update(dict.fromkeys(spared, math.inf))
         try:
             for victim in victims:
                 await self._evict(victim, preemptor)
                 spared.remove(victim.uid)
         finally:
             for uid in spared:
-                self._doomed.pop(uid, None)
+                self._books.doomed.pop(uid, None)
 
     async def _evict(self, victim: GpuPod, preemptor: GpuPod) -> None:
         if not await self._request_eviction(victim):
             if self._books.stage(preemptor.uid) is Stage.NOMINATED:
                 self._books.release(preemptor.uid)
             raise ApiError(429, f"{victim.namespace}/{victim.name} could not be evicted after all")
-        self._doomed[victim.uid] = time.monotonic() + _DOOMED_SECONDS
+        self._books.doomed[victim.uid] = time.monotonic() + _DOOMED_SECONDS
         log.info(
             "evicted %s/%s for %s/%s", victim.namespace, victim.name, preemptor.namespace, preemptor.name
         )
