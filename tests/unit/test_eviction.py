@@ -57,9 +57,12 @@ def contest(seed):
     return api, books, urgent, Preemptor(api, books), {"theirs": {"Pods": [{"UID": "on-theirs"}]}}
 
 
-def test_a_retry_before_the_watch_shows_kube_schedulers_victims_keeps_their_room():
+@pytest.mark.parametrize("gone", [False, True])
+def test_a_retry_keeps_the_room_whichever_watch_lags(gone):
     api, books, urgent, preemptor, proposals = contest(0)
     asyncio.run(preemptor.review(urgent, proposals))
+    if gone:
+        books.observe_pod(books.bound["on-theirs"], None)
 
     Extender(api, books).filter(urgent, ["ours"])
     asyncio.run(preemptor.make_room(books.waiting["urgent"]))

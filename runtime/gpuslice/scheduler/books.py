@@ -59,6 +59,7 @@ class Books:
         self.ledger = self.cluster.ledger
         self.holds: dict[str, Hold] = {}
         self.doomed: dict[str, float] = {}  # victims count as leaving until then, before our watch shows it
+        self.vacated_at: dict[str, float] = {}  # by node, when a pod last left it
         self.bound: dict[str, GpuPod] = {}  # with or without GPUs
         self.placed: dict[str, GpuPod] = {}
         self.unbound: dict[str, GpuPod] = {}
@@ -86,6 +87,8 @@ class Books:
             self.ledger.set_node(old.name, None, old.host)
 
     def observe_pod(self, old: GpuPod | None, new: GpuPod | None) -> None:
+        if new is None and old is not None and old.node:
+            self.vacated_at[old.node] = time.monotonic()
         pod = new or old
         if pod is None:
             return

@@ -3,6 +3,7 @@
 Each decision is made and entered in the books with no await in between.
 """
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -21,6 +22,7 @@ from gpuslice.scheduler.groups import Groups
 from gpuslice.scheduler.leadership import BIND_SECONDS
 
 _BEST_SCORE = 10  # kube-scheduler's scale for extenders
+_CACHE_LAG_SECONDS = 5
 _EXPLANATION_SECONDS = 2
 
 
@@ -147,9 +149,11 @@ class Extender:
     def _reserve(self, pod: GpuPod, rows: Array, now: float) -> Placement | None:
         books = self._books
         hold, held = books.holds.get(pod.uid), books.held_placement(pod.uid)
-        # kube-scheduler leaves a node out until the victims that it chose there have ended.
+        # kube-scheduler leaves a node out until it has seen the victims that it chose there end.
         in_reach = held and (
-            books.is_being_vacated(pod.uid) or set(books.cluster.rows([held.node])) & set(rows)
+            books.is_being_vacated(pod.uid)
+            or now - books.vacated_at.get(held.node, -math.inf) < _CACHE_LAG_SECONDS
+            or set(books.cluster.rows([held.node])) & set(rows)
         )
         books.withdraw(pod.uid)
         placement = place(books.cluster, pod.request or NO_GPU, pod.host, rows)
