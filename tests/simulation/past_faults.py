@@ -8,7 +8,7 @@ import pytest
 
 from gpuslice.core.model import pods, records
 from gpuslice.core.placement.no_fit import explain
-from gpuslice.core.scheduling import decide, groups, observe, queue, review, upkeep
+from gpuslice.core.scheduling import decide, groups, observe, review, upkeep, waiting
 from gpuslice.core.scheduling.lifecycle import State
 from gpuslice.core.scheduling.state import SchedulerState
 from tests.simulation.world import simulate
@@ -72,15 +72,17 @@ def a_long_queue_stops_searches(patch):
     """Pods that cannot preempt were never searched for, so they sorted first and used up a round's 10 ms."""
 
     def within_ten_milliseconds(make_room, state, now):
-        lowest = queue.clearings.lowest_priority(state)
-        for entry, _ in sorted(queue._in_order(state), key=lambda each: each[0].tried_at):
+        lowest = waiting.clearings.lowest_priority(state)
+        for entry in sorted(waiting._in_order(state), key=lambda each: each.tried_at):
             if time.monotonic() > now + 0.01:
                 return []
-            if queue._outranks(entry, lowest) or queue.starving.starves(state, entry, now):
+            if (entry.pod.may_preempt and entry.pod.priority > lowest) or waiting.starving.starves(
+                state, entry, now
+            ):
                 break
         return make_room(state, now)
 
-    around(patch, queue, "make_room", within_ten_milliseconds)
+    around(patch, waiting, "make_room", within_ten_milliseconds)
 
 
 def a_groups_extra_pod_is_not_woken(patch):

@@ -191,6 +191,7 @@ def replaced_surroundings(world):
     replacements = {
         time: {
             "monotonic": clock,
+            "time": lambda: EPOCH + clock(),
             "time_ns": lambda: int((EPOCH + clock()) * 1e9),
             "process_time": lambda: timeline.current.cpu_seconds,
         },

@@ -6,13 +6,17 @@ A test plays kube-scheduler, the kubelets and the users.
 import asyncio
 import copy
 import selectors
+import time
 from collections import Counter
 
 from gpuslice.core.admission.create import admit
 from gpuslice.core.admission.dialects.base import Settings
 from gpuslice.core.model import names, records
+from gpuslice.core.model.idle import Idle, idle_record
 from gpuslice.core.model.ledger import Grant, Placement, Portion
 from gpuslice.core.model.nodes import gpu_node
+from gpuslice.core.scheduling.events import QueueSeen
+from gpuslice.core.teams.queues import stored_queue
 from gpuslice.kube.api import ApiError
 from gpuslice.scheduler.books import Books, pod_record
 from gpuslice.scheduler.eviction import Preemptor
@@ -47,6 +51,8 @@ class ApiServer:
         self.refusals = {}  # by pod, the statuses with which its next binds fail
         self.seconds = {}  # by verb and pod, how long an answer takes
         self.asked = set()
+        self.events, self.queues = [], {}
+        self.answers_idle_checks = True  # as the pods' node would
         self.seconds_per_bind, self._free_at = 0.0, 0.0  # it serves one at a time
         self.watch_lags = False
         self._books, self._shown = books, {}
@@ -81,6 +87,7 @@ class ApiServer:
 
     async def create(self, path, body, seconds=30):
         if not path.endswith("/binding"):
+            self.events.append((body["involvedObject"]["name"], body["reason"], body["message"]))
             return
         name, now = body["metadata"]["name"], asyncio.get_running_loop().time()
         await self._serve("bind", name)
@@ -104,7 +111,19 @@ class ApiServer:
             raise ApiError(404, "not found")
         self.pods[name]["metadata"]["annotations"].update(annotations)
         self.woken += [name] * (names.RETRY in annotations)
+        stored = self.pods[name]["metadata"]["annotations"]
+        if names.IDLE_CHECK in annotations and names.IDLE in stored and self.answers_idle_checks:
+            answer = Idle(idle_record(stored).since, annotations[names.IDLE_CHECK], int(time.time()))
+            stored[names.IDLE] = records.encode(answer)
         self.show(name)
+
+    async def merge(self, path, body, seconds):
+        name = path.split("/")[-2]
+        self.set_queue(name, self.queues[name] | body)
+
+    def set_queue(self, name, manifest):
+        old, self.queues[name] = self.queues.get(name), manifest
+        self._books.driver.tell(QueueSeen(old and stored_queue(old), manifest and stored_queue(manifest)))
 
     async def evict(self, namespace, name, uid, dry_run):
         await self._serve("try to evict" if dry_run else "evict", name)
@@ -127,6 +146,7 @@ class Scheduler:
 
     def __init__(self, clock):
         self.clock, self.books, self.nodes = clock, Books(), {}
+        self.node_manifests = {}
         self.api = api = ApiServer(self.books)
         self.extender = Extender(api, self.books, lambda: self.leading)
         self._preemptor = Preemptor(api, self.books)
@@ -167,7 +187,7 @@ class Scheduler:
         return condition()
 
     def set_node(self, name, gpus=1, labels=None, cordoned_gpus="", **fields):
-        manifest = manifests.gpu_node(name, [16] * gpus, **fields)
+        manifest = self.node_manifests[name] = manifests.gpu_node(name, [16] * gpus, **fields)
         manifest["metadata"]["labels"].update(labels or {})
         manifest["metadata"]["annotations"][names.CORDONED_GPUS] = cordoned_gpus
         old, self.nodes[name] = self.nodes.get(name), gpu_node(manifest)
@@ -196,7 +216,10 @@ class Scheduler:
     def schedule(self, name, *nodes):
         """The task of its bind, which goes on while time passes."""
         (node,) = self.filter(name, *nodes)
-        task = self.start(self.extender.bind("default", name, name, node))
+        return self.bind(name, node)
+
+    def bind(self, name, node):
+        task = self.start(self.extender.bind(self.api.pods[name]["metadata"]["namespace"], name, name, node))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         self.pass_time(0)
         return task

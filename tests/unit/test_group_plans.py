@@ -206,7 +206,7 @@ def test_a_large_group_that_cannot_fit_is_refused_without_being_placed(scheduler
     for number in range(13):
         scheduler.set_node(f"node-{number}", 3, cpu="8")
     members = [f"member-{number}" for number in range(40)]
-    with mock.patch.object(groups, "place", wraps=groups.place) as placings:
+    with mock.patch.object(groups, "place_member", wraps=groups.place_member) as placings:
         submit(scheduler, members, limits=limits)
         assert f"room for no more than {most} of its 40 pods" in scheduler.refusal(members[0])
     assert not placings.called

@@ -77,6 +77,12 @@ class Api:
         content_type = "application/strategic-merge-patch+json"
         return await self._call("PATCH", path, body, seconds=seconds, content_type=content_type)
 
+    async def merge(self, path: str, body: Json, seconds: float = 30) -> Json:
+        """A JSON merge patch, which custom kinds take too."""
+        return await self._call(
+            "PATCH", path, body, seconds=seconds, content_type="application/merge-patch+json"
+        )
+
     async def delete(self, path: str, uid: str) -> None:
         await self._call("DELETE", path, {"preconditions": {"uid": uid}})
 

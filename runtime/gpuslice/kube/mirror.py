@@ -20,7 +20,11 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 
 
 class Mirror(Generic[T]):
-    """`reduce` returns None for objects of no interest. `on_change(old, new)` sees every difference."""
+    """`reduce` returns None for objects of no interest. `on_change(old, new)` sees every difference.
+
+    A kind that is `optional` counts as empty while the API server does not know it, or does not let us list
+    it. That is so during an upgrade, and when a release is run under an earlier one's permissions.
+    """
 
     def __init__(
         self,
@@ -30,12 +34,15 @@ class Mirror(Generic[T]):
         on_change: Callable[[T | None, T | None], None],
         fields: str = "",
         watch_seconds: int = 45,
+        optional: bool = False,
+        labels: str = "",
     ) -> None:
         self.items: dict[str, T] = {}
         self.synced = asyncio.Event()
         self._api, self._path, self._reduce, self._on_change = api, path, reduce, on_change
-        self._selector = {"fieldSelector": fields} if fields else {}
-        self._watch_seconds = watch_seconds
+        selectors = {"fieldSelector": fields, "labelSelector": labels}
+        self._selector = {key: selector for key, selector in selectors.items() if selector}
+        self._watch_seconds, self._optional = watch_seconds, optional
         self._version = ""
         self._restart = asyncio.Event()
 
@@ -63,6 +70,8 @@ class Mirror(Generic[T]):
             except ApiError as error:
                 if error.status:  # whatever the server objects to, a fresh list is the way back
                     self._version = ""
+                if self._optional and error.status in (403, 404):
+                    self._take_as_absent(error)
                 if error.status != 410 and str(error) != complaint:
                     complaint = str(error)
                     log.warning("cannot follow %s, will keep trying: %s", self._path, error)
@@ -71,6 +80,13 @@ class Mirror(Generic[T]):
             else:
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _take_as_absent(self, error: ApiError) -> None:
+        """What we have seen is kept on a refusal: an API server that is starting refuses for a moment."""
+        for uid in list(self.items) * (error.status == 404):
+            self._store(uid, None)
+        if not self._restart.is_set():
+            self.synced.set()
 
     async def _list(self) -> None:
         found: dict[str, T | None] = {}

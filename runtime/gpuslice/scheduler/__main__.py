@@ -15,6 +15,7 @@ from gpuslice.host.allocator import keep_freed_memory
 from gpuslice.host.web import health_app, serve
 from gpuslice.kube.api import connect
 from gpuslice.kube.mirror import Mirror
+from gpuslice.scheduler._queue_watches import QueueWatches
 from gpuslice.scheduler.books import Books, pod_record
 from gpuslice.scheduler.eviction import Preemptor
 from gpuslice.scheduler.extender import Extender
@@ -31,9 +32,10 @@ async def main(arguments: argparse.Namespace) -> None:
         nodes = Mirror(api, "/api/v1/nodes", gpu_node, books.observe_node)
         pods = Mirror(api, "/api/v1/pods", pod_record, books.observe_pod)
         quotas = Mirror(api, "/api/v1/resourcequotas", gpu_quota, books.quotas.observe)
+        queues = QueueWatches(api, books.driver.tell)
 
         async def catch_up() -> None:
-            await asyncio.gather(nodes.relist(), pods.relist(), quotas.relist())
+            await asyncio.gather(nodes.relist(), pods.relist(), quotas.relist(), queues.relist())
 
         leadership = Leadership(api, arguments.namespace, arguments.identity, catch_up)
         extender, preemptor = Extender(api, books, lambda: leadership.leading), Preemptor(api, books)
@@ -43,6 +45,7 @@ async def main(arguments: argparse.Namespace) -> None:
             nodes.run(),
             pods.run(),
             quotas.run(),
+            queues.run(),
             leadership.run(),
             books.driver.run(api, lambda: leadership.leading),
             # Whoever reaches this port can bind pods, so it stays on the pod's loopback.

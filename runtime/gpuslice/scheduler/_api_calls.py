@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gpuslice.core.model import names, records
+from gpuslice.core.model.idle import idle_record
 from gpuslice.core.model.pods import GpuPod, gpu_pod
 from gpuslice.core.placement.victims import protected_by_budgets
 from gpuslice.core.scheduling.effects import (
@@ -15,18 +16,22 @@ from gpuslice.core.scheduling.effects import (
     Evict,
     Failure,
     LookUp,
+    Mark,
     Report,
     Wake,
     Write,
     WritePlacement,
+    WriteQueueStatus,
 )
 from gpuslice.core.scheduling.events import Event, LookedUp, VictimsChecked, WriteEnded
+from gpuslice.core.teams.queues import ALL_QUEUES
 from gpuslice.kube import events
 from gpuslice.kube.api import Api, ApiError, pod_path
 
 ApiCall = Write | LookUp | CheckVictims
 
 _READ_AT_ONCE = 16
+_IDLE_ANSWER_PAUSES = (0.1, 0.1, 0.2, 0.2, 0.4, 0.5, 0.5, 1)
 
 
 async def result_of(api: Api, call: ApiCall, is_leading: Callable[[], bool]) -> Event:
@@ -37,7 +42,9 @@ async def result_of(api: Api, call: ApiCall, is_leading: Callable[[], bool]) -> 
             return LookedUp(call, None)
     if isinstance(call, CheckVictims):
         try:
-            return VictimsChecked(call, frozenset(await _protected(api, call.victims)))
+            if protected := await _protected(api, call.victims):
+                return VictimsChecked(call, frozenset(protected))
+            return VictimsChecked(call, frozenset(), maybe_awake=await _maybe_awake(api, call))
         except ApiError as error:
             return VictimsChecked(call, frozenset(), Failure(str(error), error.status))
     # The next leader waits only for writes that were sent in our time.
@@ -63,6 +70,10 @@ async def _write(api: Api, write: Write) -> None:
             await annotate(api, pod, names.PLACEMENT, records.encode(placement))
         case Wake(pod):
             await annotate(api, pod, names.RETRY, str(time.time_ns()))
+        case Mark(pod, key, value):
+            await annotate(api, pod, key, value)
+        case WriteQueueStatus(name, status):
+            await api.merge(f"{ALL_QUEUES}/{name}/status", {"status": status}, seconds=WRITE_SECONDS)
         case Evict(victim=victim):
             await api.evict(victim.namespace, victim.name, victim.uid, False)
         case AnswerResize(pod, answer, placement):
@@ -113,3 +124,27 @@ async def _protected(api: Api, victims: Sequence[GpuPod]) -> set[str]:
             if error.status != 404:
                 return {victim.uid}
     return set()
+
+
+async def _maybe_awake(api: Api, check: CheckVictims) -> frozenset[str]:
+    """Each idle victim's node is asked to look again. Its answer is timed by its own clock alone."""
+    question, turns = str(time.time_ns()), asyncio.Semaphore(_READ_AT_ONCE)
+
+    async def is_confirmed(pod: GpuPod) -> bool:
+        async with turns:
+            await annotate(api, pod, names.IDLE_CHECK, question)
+        for pause in _IDLE_ANSWER_PAUSES:
+            await asyncio.sleep(pause)
+            async with turns:
+                manifest = await api.get(pod_path(pod.namespace, pod.name))
+            idle = idle_record(manifest["metadata"].get("annotations") or {})
+            if idle is None or idle.check == question:
+                return idle is not None and idle.checked_at - idle.since >= check.idle[pod.uid]
+        return False
+
+    asked = [victim for victim in check.victims if victim.uid in check.idle]
+    answers = await asyncio.gather(*map(is_confirmed, asked), return_exceptions=True)
+    for answer in answers:
+        if isinstance(answer, BaseException) and not isinstance(answer, ApiError):
+            raise answer
+    return frozenset(pod.uid for pod, answer in zip(asked, answers, strict=True) if answer is not True)

@@ -100,6 +100,7 @@ class Driver:
 
     def _decide(self, step: Callable[[float], list[Effect]]) -> list[Effect]:
         began = time.process_time()
+        self._machine.epoch = time.time() - time.monotonic()
         try:
             effects = step(time.monotonic())
         except ImpossibleTransition as fault:  # a caller would only turn it into an HTTP error

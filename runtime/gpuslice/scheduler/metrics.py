@@ -8,6 +8,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gpuslice.core.model.quantity import FULL
+from gpuslice.core.scheduling.queues.status import statuses
+from gpuslice.core.teams.charge import in_gpus
 from gpuslice.scheduler.books import Books
 from gpuslice.scheduler.leadership import Leadership
 
@@ -17,7 +19,13 @@ CALL_SECONDS = Histogram(
     ["verb"],
     buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10),
 )
-_REASONS = ("no_room", "no_eligible_gpu", "group", "being_vacated", "quota", "other")
+_REASONS = ("no_room", "no_eligible_gpu", "group", "being_vacated", "quota", "queue_limit", "other")
+_OF_A_QUEUE = {
+    "guarantee": ("guarantee_gpus", "The GPUs that a queue can always get, of all models together."),
+    "used": ("used_gpus", "What a queue's running pods are charged."),
+    "borrowed": ("borrowed_gpus", "The part of that which is beyond its guarantee."),
+    "waiting": ("waiting_pods", "A queue's pods that have no room yet."),
+}
 
 
 class SchedulerMetrics(Collector):
@@ -48,6 +56,17 @@ class SchedulerMetrics(Collector):
             "The part of the unbooked GPU time that is on cards which are partly booked.",
             sum(milligpu for milligpu in free if milligpu < FULL) / (sum(free) or 1),
         )
+        yield from self._queues()
+
+    def _queues(self) -> Iterator[Metric]:
+        queues, found = self._books.usage.membership.queues, statuses(self._books)
+        for name, status in found.items():
+            status["guarantee"] = in_gpus(sum(size for _, size in queues[name].guarantee.pools))
+        for key, (suffix, meaning) in _OF_A_QUEUE.items():
+            family = GaugeMetricFamily(f"gpuslice_queue_{suffix}", meaning, labels=["queue"])
+            for name, status in found.items():
+                family.add_metric([name], status[key])
+            yield family
 
     def _reason(self, uid: str) -> str:
         """ "other" is whatever kube-scheduler refused without asking us, such as CPU, or has yet to try."""

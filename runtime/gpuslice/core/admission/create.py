@@ -1,6 +1,9 @@
 """The verdict on a new pod, and what it becomes. Admitting the result again changes nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+
+import msgspec
 
 from gpuslice.core.admission.dialects.base import Settings
 from gpuslice.core.admission.dialects.reader import REPLACED_SCHEDULERS, read_pod
@@ -29,11 +32,15 @@ class Admitted:
     warnings: list[str]
 
 
-def admit(manifest: Json, settings: Settings) -> Admitted:
+def admit(manifest: Json, settings: Settings, adjust: Callable[[Request], Request] | None = None) -> Admitted:
+    """`adjust` may change the shares of a pod that has any."""
     manifest = _as_written(manifest)
     pod = view(manifest)
     request, warnings = read_pod(pod, settings)
     if request.shares:
+        request = adjust(request) if adjust else request
+        if settings.quota_cards:
+            request = msgspec.structs.replace(request, quota_cards=settings.quota_cards)
         _rewrite(manifest, pod, request)
         warnings += _choose_scheduler(manifest["spec"], request)
     else:
@@ -86,7 +93,7 @@ def _choose_scheduler(spec: Json, request: Request) -> list[str]:
     named = spec.get("schedulerName", "")
     if named in ("", _DEFAULT_SCHEDULER, names.SCHEDULER, *REPLACED_SCHEDULERS) or request.constraints.node:
         spec["schedulerName"] = names.SCHEDULER
-    elif not all(share.whole for share in request.shares):
+    elif request.quota_cards or not all(share.whole for share in request.shares):
         return [
             f"scheduler {quoted(named)} does not know which GPUs have room, and leaves this pod waiting "
             f"unless it is set to ignore {names.MILLIGPU}, {names.MEMORY} and {names.GPUS}; remove "

@@ -11,6 +11,7 @@ from gpuslice.core.model import names
 from gpuslice.core.model.errors import Refusal
 from gpuslice.core.model.manifest import Container, Figures, Json, Pod
 from gpuslice.core.model.quantity import parse_quantity
+from gpuslice.core.model.quota_figures import asked
 from gpuslice.core.model.records import Record
 from gpuslice.core.model.request import Request, peak
 
@@ -48,9 +49,10 @@ def native_figures(pod: Pod, request: Request) -> dict[str, Figures]:
     # ResourceQuota needs the totals, and older kubelets reject them on an init container.
     regular = [container.name for container in pod.spec.containers]
     bearer = next((name for name in regular if names.SLOT in figures[name]), regular[0])
+    milligpu, memory = asked(request)
     totals = {
-        names.MILLIGPU: peak((share.stages, share.milligpu * share.gpus) for share in hooked),
-        names.MEMORY: peak((share.stages, (share.memory_bytes or 0) * share.gpus) for share in hooked),
+        names.MILLIGPU: milligpu,
+        names.MEMORY: memory,
         names.GPUS: peak((share.stages, share.gpus) for share in hooked),
     }
     figures[bearer].update({name: _spell(name, total) for name, total in totals.items() if total})

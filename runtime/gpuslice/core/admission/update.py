@@ -17,7 +17,9 @@ from gpuslice.core.model.resize_request import parse_wish
 
 def guard_metadata(old: Json, new: Json, by_its_node: bool = False) -> None:
     """Also for a Binding, whose annotations land on the pod: then `old` is empty."""
-    guarded = names.OWN_ANNOTATIONS - {names.RESIZE_ANSWER} if by_its_node else names.OWN_ANNOTATIONS
+    guarded = (
+        names.OWN_ANNOTATIONS - {names.RESIZE_ANSWER, names.IDLE} if by_its_node else names.OWN_ANNOTATIONS
+    )
     if _changed(old, new, "annotations", {names.RESIZE}) and names.RESIZE_ANSWER not in (
         new["metadata"].get("annotations") or {}
     ):

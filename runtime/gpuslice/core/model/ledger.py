@@ -109,6 +109,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self.changed: set[str] = set()  # nodes; the one reader empties it
+        self.changed_for_queues: set[str] = set()  # the same, for another reader
         self._offers: dict[str, tuple[Inventory, Host]] = {}
         self._bookings: dict[str, Booking] = {}
         self._on_node: dict[str, dict[str, Booking]] = {}
@@ -121,7 +122,7 @@ class Ledger:
         return self._states
 
     def set_node(self, name: str, inventory: Inventory | None, host: Host) -> None:
-        self.changed.add(name)
+        self._note_change(name)
         if inventory is None:
             self._offers.pop(name, None)
             self._states.pop(name, None)
@@ -158,7 +159,7 @@ class Ledger:
             self._tagged.setdefault(tag, set()).add(uid)
         if node in self._states:
             self._states[node] = _with_bookings(self._states[node], [booking])
-            self.changed.add(node)
+            self._note_change(node)
 
     def release(self, uid: str) -> Booking | None:
         booking = self._bookings.pop(uid, None)
@@ -174,14 +175,19 @@ class Ledger:
                 del self._tagged[tag]
         if node in self._states:
             self._states[node] = self.states_without(node, ())
-            self.changed.add(node)
+            self._note_change(node)
         return booking
 
+    def _note_change(self, node: str) -> None:
+        self.changed.add(node)
+        self.changed_for_queues.add(node)
+
     def nodes_with(self, kind: str, tag: str) -> set[str]:
-        """`kind` is "alias" or "affinity"."""
+        """`kind` is "alias", "affinity" or "exclusion"."""
         return {self._bookings[uid].placement.node for uid in self._tagged.get((kind, tag), ())}
 
 
 def _tags(booking: Booking) -> list[tuple[str, str]]:
-    tags = ("alias", booking.constraints.alias), ("affinity", booking.constraints.affinity)
+    wants = booking.constraints
+    tags = ("alias", wants.alias), ("affinity", wants.affinity), ("exclusion", wants.exclusion)
     return [(kind, tag) for kind, tag in tags if tag and booking.placement.grants]

@@ -57,6 +57,7 @@ class Container(_View, frozen=True):
 class Metadata(_View, frozen=True):
     annotations: dict[str, str] = {}
     labels: dict[str, str] = {}
+    namespace: str = ""
 
 
 class Spec(_View, frozen=True):

@@ -17,11 +17,24 @@ REWRITTEN = "gpuslice.io/rewritten"
 PLACEMENT = "gpuslice.io/placement"
 RETRY = "gpuslice.io/retry"
 RESIZE_ANSWER = "gpuslice.io/resize-answer"
-OWN_ANNOTATIONS = frozenset({REQUEST, REWRITTEN, PLACEMENT, RETRY, RESIZE_ANSWER})
+IDLE = "gpuslice.io/idle"
+REPORT_IDLE_AFTER = "gpuslice.io/report-idle-after"
+IDLE_CHECK = "gpuslice.io/idle-check"
+REPLACES_IDLE = "gpuslice.io/replaces-idle"
+OWN_ANNOTATIONS = frozenset(
+    {REQUEST, REWRITTEN, PLACEMENT, RETRY, RESIZE_ANSWER, IDLE, REPORT_IDLE_AFTER, IDLE_CHECK, REPLACES_IDLE}
+)
 ADMITTED_LABEL = "gpuslice.io/admitted"
+
+# Written on new pods by users
+QUEUE_LABEL = "gpuslice.io/queue"
+EVICTABLE = "gpuslice.io/evictable"
+TAG_SCOPE = "gpuslice.io/tag-scope"
 
 # Written on running pods by users, and by the SharePod controller
 RESIZE = "gpuslice.io/resize"
+RESIZED_TEMPLATE = "gpuslice.io/resized-template"  # on a workload: the share that its RESIZE replaces
+RESIZED_LABEL = "gpuslice.io/resized"  # on a workload, so that only those need be watched
 SHAREPOD_SHARE = "gpuslice.io/sharepod-share"  # the SharePod's figures as they were last passed on
 
 # Written on nodes

@@ -7,6 +7,7 @@ from gpuslice.core.model.errors import Refusal
 from gpuslice.core.model.inventory import Inventory
 from gpuslice.core.model.ledger import Host
 from gpuslice.core.model.manifest import Json
+from gpuslice.core.model.node_rules import node_rules
 from gpuslice.core.model.pods import host_figures
 
 
@@ -17,6 +18,7 @@ class GpuNode(msgspec.Struct, frozen=True):
     shunned: bool = False  # it has a PreferNoSchedule taint
     fault: str = ""
     rules_digest: int = 0  # changes with the labels, taints and cordon by which kube-scheduler offers it
+    rules: bytes = b""  # those, and the resources that it offers
 
 
 def cordoned_names(annotations: Json) -> list[str]:
@@ -55,4 +57,5 @@ def gpu_node(manifest: Json) -> GpuNode | None:
         if unknown
         else "",
         hash(msgspec.json.encode(rules, order="sorted")),
+        node_rules(manifest),
     )

@@ -9,8 +9,11 @@ import msgspec
 
 from gpuslice.core.model import names, records
 from gpuslice.core.model.errors import Refusal
+from gpuslice.core.model.idle import Idle, idle_record, report_idle_after
 from gpuslice.core.model.ledger import Booking, Host, Placement
 from gpuslice.core.model.manifest import Json, raw_containers, view
+from gpuslice.core.model.node_rules import pod_rules
+from gpuslice.core.model.owners import controller_of
 from gpuslice.core.model.quantity import MOST_GPUS, parse_count, parse_quantity
 from gpuslice.core.model.request import Constraints, Request, peak, whole_gpus
 from gpuslice.core.model.resize_request import open_wish
@@ -48,6 +51,12 @@ class GpuPod(msgspec.Struct, frozen=True, gc=False):
     grace_seconds: int = 0  # that it was given to end, while it is being deleted
     unreadable: bool = False  # it was placed, and its placement or request cannot be read
     apart: tuple[str, ...] = ()  # two waiting members of a group that have one in common cannot share a node
+    rules: bytes = b""  # while kube-scheduler leaves nodes out for lack of room: its PodRules
+    owner: str = ""  # the UID of its controller
+    idle: Idle | None = None
+    idle_check: str = ""
+    replaces_idle: bool = False
+    report_idle_after: int = 0  # seconds; 0 for never
 
     @property
     def finished(self) -> bool:
@@ -76,18 +85,18 @@ def any_pod(manifest: Json) -> GpuPod:
     metadata, spec = manifest["metadata"], manifest["spec"]
     node, placement, fault = spec.get("nodeName", ""), None, ""
     request: Request | None = NO_GPU
-    wish, vetted, was_placed = "", False, False
+    wish, vetted, was_placed, annotations = "", False, False, metadata.get("annotations") or {}
     try:
         if _uses_the_plugin(manifest):
             request = None
-            if node and (text := metadata.get("annotations", {}).get(names.PLACEMENT)):
+            if node and (text := annotations.get(names.PLACEMENT)):
                 was_placed = True
                 placement = records.decode(Placement, names.PLACEMENT, text)
                 # A copy of a pod that missed the webhook may still carry the original's placement.
                 placement = placement if placement.node == node else None
                 was_placed = placement is not None
             request = _request(manifest)
-            wish, vetted = open_wish(metadata["annotations"]) if placement else (wish, vetted)
+            wish, vetted = open_wish(annotations) if placement else (wish, vetted)
     except Refusal as refusal:
         fault = str(refusal)
     return GpuPod(
@@ -109,6 +118,12 @@ def any_pod(manifest: Json) -> GpuPod:
         metadata.get("deletionGracePeriodSeconds") or 0,
         was_placed and request is None and _may_hold_a_gpu(manifest),
         _claims_on_a_node(manifest) if request and request.constraints.group and not node else (),
+        b"" if node else pod_rules(manifest),
+        controller_of(metadata).get("uid", "") if request and request.shares else "",
+        idle_record(annotations),
+        annotations.get(names.IDLE_CHECK, ""),
+        names.REPLACES_IDLE in annotations,
+        report_idle_after(annotations),
     )
 
 

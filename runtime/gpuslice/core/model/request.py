@@ -66,11 +66,15 @@ class Constraints(msgspec.Struct, frozen=True, omit_defaults=True):
     policy: Policy | None = None
     group: str = ""
     group_size: int = 0
+    queue: str = ""  # as its label names it
+    evictable: bool = True
 
 
 class Request(Record, frozen=True):
     shares: tuple[Share, ...]
     constraints: Constraints = Constraints()
+    # Under a strict quota, the bytes of the cluster's smallest and largest GPU when the pod was admitted.
+    quota_cards: tuple[int, int] | msgspec.UnsetType = msgspec.UNSET
 
 
 def peak(uses: Iterable[tuple[Stages, int]], during: Stages | None = None) -> int:

@@ -95,7 +95,12 @@ def most_copies(cluster: Cluster, request: Request, host: Host, rows: Array) -> 
 
 def has_gpu_constraints(wants: Constraints) -> bool:
     return wants != Constraints(
-        node=wants.node, policy=wants.policy, group=wants.group, group_size=wants.group_size
+        node=wants.node,
+        policy=wants.policy,
+        group=wants.group,
+        group_size=wants.group_size,
+        queue=wants.queue,
+        evictable=wants.evictable,
     )
 
 

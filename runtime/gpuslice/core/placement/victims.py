@@ -19,10 +19,11 @@ _MOST_NODES_COMPARED = 50  # as kube-scheduler does, a large cluster settles for
 class Clearing(NamedTuple):
     placement: Placement
     victims: tuple[str, ...]
-    harm: tuple[float, int, int]  # the highest priority among them, their number, and their priorities' sum
+    harm: tuple[float, ...]  # lower is better
 
 
 def harm_of(priorities: Sequence[int]) -> tuple[float, int, int]:
+    """The highest priority among the victims, their number, and their priorities' sum."""
     return max(priorities, default=float("-inf")), len(priorities), sum(priorities)
 
 

@@ -9,9 +9,10 @@ from gpuslice.core.model.ledger import Placement
 from gpuslice.core.model.manifest import Json
 from gpuslice.core.model.pods import GpuPod
 from gpuslice.core.model.quantity import format_memory, parse_quantity
-from gpuslice.core.model.request import Request, peak
+from gpuslice.core.model.quota_figures import Figures, asked
 
-Figures = tuple[int, int]  # milligpu and bytes
+__all__ = ["Figures", "Quota", "Quotas", "asked", "gpu_quota"]
+
 _RESOURCES = (names.MILLIGPU, names.MEMORY)
 
 
@@ -36,15 +37,6 @@ def gpu_quota(manifest: Json) -> Quota | None:
     scoped = bool(spec.get("scopes") or spec.get("scopeSelector"))
     quota = Quota(metadata["namespace"], metadata["name"], tuple(hard), tuple(x or 0 for x in used), scoped)
     return quota if any(figure is not None for figure in hard) else None
-
-
-def asked(request: Request | None) -> Figures:
-    """What the pod's spec counts against a quota. Memory given as a fraction of the card is not in it."""
-    hooked = [share for share in (request.shares if request else ()) if not share.whole]
-    return (
-        peak((share.stages, share.milligpu * share.gpus) for share in hooked),
-        peak((share.stages, (share.memory_bytes or 0) * share.gpus) for share in hooked),
-    )
 
 
 class Quotas:

@@ -9,9 +9,9 @@ from gpuslice.core.model.inventory import ProcessMemory
 from gpuslice.core.model.ledger import GpuState, Grant, Placement, Portion, held_on
 from gpuslice.core.model.pods import GpuPod
 from gpuslice.core.model.quantity import MIB, SMALLEST_MEMORY, format_memory
-from gpuslice.core.model.request import Request, peak
+from gpuslice.core.model.quota_figures import Figures, Part, asked, counted
+from gpuslice.core.model.request import Request, Share
 from gpuslice.core.model.resize_request import Wish, parse_wish
-from gpuslice.core.resize.quotas import Figures, asked
 
 
 def resized(placement: Placement, request: Request | None, wish: Wish) -> Placement:
@@ -19,12 +19,18 @@ def resized(placement: Placement, request: Request | None, wish: Wish) -> Placem
     grants = list(placement.grants)
     parts = tuple(_resized_portion(part, wish, len(grants[position].gpus)) for part in grants[position].gpus)
     grants[position] = msgspec.structs.replace(grants[position], gpus=parts)
-    (time, memory), (spec_time, spec_memory) = _held(grants), asked(request)
-    added_memory = memory - spec_memory
-    if memory <= _held(placement.grants)[1]:
-        # Memory that came as a fraction of the card is in no quota, and giving some up must not put it there.
+    (time, memory), (spec_time, spec_memory) = _held(grants, request), asked(request)
+    (old_time, old_memory), added_time, added_memory = (
+        _held(placement.grants, request),
+        time - spec_time,
+        memory - spec_memory,
+    )
+    # Memory that came as a fraction of the card was counted otherwise, and giving some up must not cost more.
+    if memory <= old_memory:
         added_memory = min(added_memory, placement.surplus[1])
-    return Placement(placement.node, tuple(grants), (time - spec_time, added_memory))
+    if time <= old_time and request and request.quota_cards:
+        added_time = min(added_time, placement.surplus[0])
+    return Placement(placement.node, tuple(grants), (added_time, added_memory))
 
 
 def bounded(one: Placement, other: Placement, larger: bool) -> Placement:
@@ -112,15 +118,35 @@ def described_share(placement: Placement, wish: Wish) -> str:
     return describe(placement.grants[_chosen_grant(placement.grants, wish.container)])
 
 
-def _held(grants: Sequence[Grant]) -> Figures:
-    hooked = [grant for grant in grants if not grant.whole]
-    return (
-        peak((grant.stages, sum(part.milligpu for part in grant.gpus)) for grant in hooked),
-        peak((grant.stages, sum(part.memory_bytes for part in grant.gpus)) for grant in hooked),
+def _held(grants: Sequence[Grant], request: Request | None) -> Figures:
+    parts = (
+        Part(grant.stages, len(grant.gpus), grant.gpus[0].milligpu, _mean_memory(grant), grant.whole)
+        for grant in grants
+        if grant.gpus
     )
+    return counted(parts, request)
 
 
-def _chosen_grant(grants: Sequence[Grant], container: str) -> int:
+def _mean_memory(grant: Grant) -> int:
+    return sum(part.memory_bytes for part in grant.gpus) // len(grant.gpus)
+
+
+def resized_request(request: Request, wish: Wish) -> Request:
+    """For a pod that has no GPU yet. As in a resize, memory stays as it is unless the wish names it."""
+    position = _chosen_grant(request.shares, wish.container)
+    old = request.shares[position]
+    part = Portion("", old.milligpu, old.milligpu_limit, old.memory_bytes or SMALLEST_MEMORY)
+    part = _resized_portion(part, wish, old.gpus)
+    new = msgspec.structs.replace(old, milligpu=part.milligpu, milligpu_limit=part.milligpu_limit)
+    if wish.memory_bytes is not None:
+        new = msgspec.structs.replace(new, memory_bytes=part.memory_bytes, memory_thousandths=None)
+    elif old.memory_bytes is None and old.memory_thousandths is None:
+        new = msgspec.structs.replace(new, memory_thousandths=old.milligpu)
+    shares = (*request.shares[:position], new, *request.shares[position + 1 :])
+    return msgspec.structs.replace(request, shares=shares)
+
+
+def _chosen_grant(grants: Sequence[Grant | Share], container: str) -> int:
     hooked = [position for position, grant in enumerate(grants) if not grant.whole]
     if not hooked:
         raise Refusal("it has whole GPUs, which have no share to resize")

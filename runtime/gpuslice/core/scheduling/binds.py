@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from gpuslice.core.model.errors import Refusal
 from gpuslice.core.model.ledger import Placement
-from gpuslice.core.placement.choose import place
 from gpuslice.core.placement.no_fit import explain
 from gpuslice.core.scheduling import groups
 from gpuslice.core.scheduling.decide import entry_as_asked
@@ -12,6 +11,7 @@ from gpuslice.core.scheduling.effects import WRITE_SECONDS, Bind, Effect, Failur
 from gpuslice.core.scheduling.events import BindAsked
 from gpuslice.core.scheduling.lifecycle import UNDECIDED, WITH_RESERVATION, Cause, State
 from gpuslice.core.scheduling.pods import Entry
+from gpuslice.core.scheduling.queues import bounds
 from gpuslice.core.scheduling.state import SchedulerState
 
 _MEMBERS_BOUND_AT_ONCE = 16  # more would only queue at the API server, and time out there
@@ -69,8 +69,8 @@ def commit(state: SchedulerState, entry: Entry, node: str, now: float) -> Placem
         if reason := state.quota_obstacle(pod):
             raise Refusal(reason)
         rows = state.cluster.rows([node])
-        if (placement := place(state.cluster, pod.request, pod.host, rows)) is None:
-            raise Refusal(explain(state.cluster, pod.request, rows).text)
+        if (placement := bounds.place_within(state, pod, rows)) is None:
+            raise Refusal(bounds.obstacle(state, pod, rows) or explain(state.cluster, pod.request, rows).text)
     state.move(entry, Cause.COMMITTED, now, placement)
     return placement
 

@@ -1,8 +1,10 @@
 """Choosing victims for one pod."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from gpuslice.core.model.ledger import Placement
 from gpuslice.core.model.pods import NO_GPU, GpuPod
@@ -12,6 +14,9 @@ from gpuslice.core.placement.grid import Array
 from gpuslice.core.placement.victims import Clearing, clearing_on, harm_of
 from gpuslice.core.scheduling.lifecycle import RUNNING, WITH_RESERVATION, State
 from gpuslice.core.scheduling.pods import Entry
+from gpuslice.core.scheduling.queues import bounds, own_offers
+from gpuslice.core.scheduling.queues.terms import Terms
+from gpuslice.core.scheduling.queues.victims import NodeSearch
 from gpuslice.core.scheduling.state import SchedulerState
 
 MOST_COMPARED = 50  # as kube-scheduler does, a large cluster settles for the best of a sample of nodes
@@ -22,11 +27,17 @@ class Suspects(NamedTuple):
     priorities: Mapping[str, int]  # of those that may be victims
     companions: Mapping[str, Sequence[str]]  # for a member of a group, all that would go with it
     barred: Collection[str]  # not victims even if kube-scheduler proposes them
+    terms: Terms | None = None  # where there are queues
 
 
 class Plan(NamedTuple):
     placements: dict[str, Placement]  # for each pod that gets room
     victims: tuple[str, ...]
+    terms: Terms | None = None
+
+    @property
+    def idle(self) -> dict[str, float]:
+        return {uid: self.terms.idle[uid] for uid in self.victims if self.terms and uid in self.terms.idle}
 
 
 def lowest_priority(state: SchedulerState) -> float:
@@ -36,7 +47,11 @@ def lowest_priority(state: SchedulerState) -> float:
 
 
 def suspects_of(
-    state: SchedulerState, pod: GpuPod, now: float, among: Collection[str] | None = None
+    state: SchedulerState,
+    pod: GpuPod,
+    now: float,
+    among: Collection[str] | None = None,
+    is_suspect: Callable[[GpuPod], bool] | None = None,
 ) -> Suspects:
     """A group may be a victim only if all of it may be."""
     state.protected_until = {uid: until for uid, until in state.protected_until.items() if until > now}
@@ -44,8 +59,8 @@ def suspects_of(
         uid: entry.pod.priority
         for each in RUNNING
         for uid, entry in state.by_state[each].items()
-        if entry.pod.priority < pod.priority
-        and entry.pod.placement
+        if entry.pod.placement
+        and (is_suspect(entry.pod) if is_suspect else entry.pod.priority < pod.priority)
         and uid not in state.protected_until
         and (among is None or uid in among)
     }
@@ -67,7 +82,11 @@ def with_lesser_nominees(state: SchedulerState, entry: Entry, suspects: Suspects
         for uid, other in state.by_state[State.NOMINATED].items()
         if other.pod.priority < entry.pod.priority and (other.group is None or other.group != entry.group)
     )
-    return suspects._replace(priorities={**suspects.priorities, **dict.fromkeys(lesser, _NOT_YET_RUNNING)})
+    return with_nominees(suspects, lesser)
+
+
+def with_nominees(suspects: Suspects, uids: Iterable[str]) -> Suspects:
+    return suspects._replace(priorities={**suspects.priorities, **dict.fromkeys(uids, _NOT_YET_RUNNING)})
 
 
 def clearing_with(
@@ -85,11 +104,15 @@ def clearing_with(
             continue
         if uid in suspects.barred or entry.state in WITH_RESERVATION:  # a write of ours may be on its way
             return None
-        if entry.group and uid not in suspects.priorities:
+        if (entry.group or (suspects.terms and entry.pod.placement)) and uid not in suspects.priorities:
             return None
         going.update((each, state.entries[each].pod.priority) for each in suspects.companions.get(uid, [uid]))
     here = state.ledger.bookings_on(node)
     gone = {uid for uid in here if uid == pod.uid or uid in leaving or uid in going}
+    if suspects.terms:
+        return NodeSearch(
+            suspects.terms, pod, node, suspects.priorities, suspects.companions, gone, going
+        ).best()
     ours = clearing_on(
         state.ledger, pod.request or NO_GPU, node, suspects.priorities, gone, suspects.companions
     )
@@ -111,11 +134,17 @@ def cheapest(
     """The rows on which no victims would help are added to `useless`."""
     pod, grid, found = entry.pod, state.cluster.grid, []
     proposals = (entry.offer.proposals if entry.offer else None) or {}
+    terms, is_at_its_limit = suspects.terms, False
+    if terms:
+        proposals = proposals if terms.ground == "priority" else {}
+        is_at_its_limit = terms.may_borrow and bounds.narrowed(state, pod, may_borrow=True) is None
+        if is_at_its_limit and not _can_get_under_its_limit(state, pod, suspects, terms):
+            return None
     for row in rows:
         node, clearing = grid.names[row], None
         here = state.ledger.bookings_on(node)
         if grid.served[row] and (
-            row in proposals or any(u in suspects.priorities or u in leaving for u in here)
+            is_at_its_limit or row in proposals or any(u in suspects.priorities or u in leaving for u in here)
         ):
             clearing = clearing_with(state, pod, node, proposals.get(row, ()), suspects, leaving)
         if clearing and state.has_host_room(pod, node, {*clearing.victims, *leaving.intersection(here)}):
@@ -127,12 +156,33 @@ def cheapest(
     return min(found, key=lambda clearing: clearing.harm, default=None)
 
 
+def _can_get_under_its_limit(state: SchedulerState, pod: GpuPod, suspects: Suspects, terms: Terms) -> bool:
+    own = (uid for uid in suspects.priorities if state.usage.queue_of(state.entries[uid].pod) is terms.queue)
+    return bounds.narrowed(state, pod, True, [*own, *terms.own_leaving]) is not None
+
+
+def rows_to_search(state: SchedulerState, entry: Entry, rows: Array, suspects: Suspects) -> Array:
+    """Only a sample may be compared, so the nodes of the queues furthest over their due come first."""
+    rows = alias_rows(state.cluster, (entry.pod.request or NO_GPU).constraints, rows)
+    if (terms := suspects.terms) is None or entry.offer is None:
+        return rows
+    rows = own_offers.safe_to_clear(state, entry, entry.offer, rows)
+    if terms.ground != "guarantee" or len(rows) <= MOST_COMPARED:
+        return rows
+    outlook, names = state.usage.now(), state.cluster.grid.names
+    overdrawn = {name: terms.overdrawn(name, outlook) for name in state.usage.membership.queues}
+    worst: dict[str, float] = {}
+    for pod in (state.entries[uid].pod for uid in suspects.priorities):
+        worst[pod.node] = max(worst.get(pod.node, 0), overdrawn.get(state.usage.queue_name(pod), 0))
+    return rows[np.argsort([-worst.get(names[row], 0) for row in rows.tolist()], kind="stable")]
+
+
 def plan_for_one(
     state: SchedulerState, entry: Entry, rows: Array, suspects: Suspects, now: float
 ) -> Plan | None:
-    rows = alias_rows(state.cluster, (entry.pod.request or NO_GPU).constraints, rows)
+    rows = rows_to_search(state, entry, rows, suspects)
     clearing = cheapest(state, entry, rows.tolist(), suspects, state.leaving_at(now))
-    return Plan({entry.pod.uid: clearing.placement}, clearing.victims) if clearing else None
+    return Plan({entry.pod.uid: clearing.placement}, clearing.victims, suspects.terms) if clearing else None
 
 
 def is_clearing_for(state: SchedulerState, entry: Entry, now: float) -> bool:
@@ -145,6 +195,12 @@ def is_clearing_for(state: SchedulerState, entry: Entry, now: float) -> bool:
         *(other for other in state.ledger.bookings_on(kept.node) if state.is_leaving_at(other, now)),
     }
     gpus = state.ledger.states_without(kept.node, going)
-    if entry.group and not entry.victims and not state.has_host_room(entry.pod, kept.node, going):
+    if (
+        (entry.group or state.has_queues)
+        and not entry.victims
+        and not state.has_host_room(entry.pod, kept.node, going)
+    ):
+        return False
+    if state.has_queues and not bounds.is_within(state, entry.pod, kept, ending=state.leaving_at(now)):
         return False
     return fit_node(kept.node, gpus, entry.pod.request or NO_GPU) is not None

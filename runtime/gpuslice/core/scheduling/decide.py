@@ -11,7 +11,7 @@ from gpuslice.core.model.ledger import Placement
 from gpuslice.core.model.manifest import Json
 from gpuslice.core.model.pods import NO_GPU, GpuPod, gpu_pod, has_preferences
 from gpuslice.core.model.request import Request
-from gpuslice.core.placement.choose import place, ranked_nodes
+from gpuslice.core.placement.choose import ranked_nodes, with_host_room
 from gpuslice.core.placement.grid import Array
 from gpuslice.core.placement.no_fit import Explanation, explain, must_be_visited
 from gpuslice.core.scheduling import groups
@@ -19,11 +19,13 @@ from gpuslice.core.scheduling.effects import Effect, Failure, Reply
 from gpuslice.core.scheduling.events import FilterAsked, ScoresAsked
 from gpuslice.core.scheduling.lifecycle import UNDECIDED, WITH_RESERVATION, Cause, State
 from gpuslice.core.scheduling.pods import Entry
+from gpuslice.core.scheduling.queues import bounds
 from gpuslice.core.scheduling.state import SchedulerState
 from gpuslice.core.scheduling.wording import refusal_text
 
 _BEST_SCORE = 10  # kube-scheduler's scale for extenders
 _CACHE_LAG_SECONDS = 5
+_PASSING_ON_SECONDS = 10
 _MOST_NODES_EXPLAINED_AFRESH = 32
 
 
@@ -58,6 +60,7 @@ def _answer(state: SchedulerState, entry: Entry, manifest: Json, nodes: list[str
     pod, request = entry.pod, entry.pod.request or NO_GPU
     if reason := annotation_obstacle(manifest, request):  # they may have grown since its admission
         state.move(entry, Cause.OFFER_DROPPED, now)
+        state.doubt_reach(entry, now)
         if entry.state in WITH_RESERVATION:
             state.give_up(entry, now)
         return _none_of(nodes, reason)
@@ -98,21 +101,31 @@ def _answer_for_member(
     return {"NodeNames": [placement.node]}
 
 
-def reserve(state: SchedulerState, entry: Entry, rows: Array, now: float) -> Placement | None:
+def reserve(
+    state: SchedulerState, entry: Entry, rows: Array, now: float, may_borrow: bool = True
+) -> Placement | None:
     with state.trial([entry]):
-        placement = place(state.cluster, entry.pod.request or NO_GPU, entry.pod.host, rows)
+        placement = bounds.place_within(state, entry.pod, _with_host_room(state, entry, rows), may_borrow)
     if placement is not None:
         state.move(entry, Cause.RESERVED, now, placement)
     return placement
 
 
+def _with_host_room(state: SchedulerState, entry: Entry, rows: Array) -> Array:
+    """kube-scheduler has checked neither the nodes that we add to an offer, nor what we keep for others."""
+    return with_host_room(state.cluster, entry.pod.host, rows) if state.has_queues else rows
+
+
 def _refusal(state: SchedulerState, entry: Entry, nodes: list[str], rows: Array, now: float) -> Json:
     pod, kept = entry.pod, state.held_placement(entry.pod.uid)
     if kept and not (entry.state is State.NOMINATED and _is_in_reach(state, entry, kept.node, rows, now)):
+        if not _is_in_reach(state, entry, kept.node, rows, now):
+            state.doubt_reach(entry, now)
         state.give_up(entry, now)
         kept = None
     if len(rows) < len(nodes) and (others := [node for node in nodes if state.passes_through(pod, node)]):
         state.move(entry, Cause.OFFER_DROPPED, now)  # or we would preempt for a pod that is being bound
+        entry.passed_on_until = now + _PASSING_ON_SECONDS
         return {"NodeNames": others}
     offer = state.refuse_on(entry, rows, now)
     if kept:
@@ -120,6 +133,11 @@ def _refusal(state: SchedulerState, entry: Entry, nodes: list[str], rows: Array,
         return _none_of(
             nodes, f"waiting for other pods to leave its GPU on {kept.node}, which takes no new ones"
         )
+    if reason := bounds.obstacle(state, pod, rows):
+        offer.reason = "queue_limit"
+        return _none_of(nodes, reason)
+    if len(rows) and not len(rows := _with_host_room(state, entry, rows)):
+        return _none_of(nodes, "the CPU or memory that it needs is kept for other pods [no_room]")
     reason, lacks_room = _explain(state, pod.request or NO_GPU, rows)
     if not lacks_room:
         offer.reason = "no_eligible_gpu"
@@ -164,5 +182,6 @@ def score_nodes(state: SchedulerState, asked: ScoresAsked) -> list[Effect]:
 
 
 def _ranking(state: SchedulerState, pod: GpuPod, reserved: Placement, rows: Array) -> list[str]:
-    others = ranked_nodes(state.cluster, pod.request or NO_GPU, pod.host, rows)
+    request = bounds.narrowed(state, pod, may_borrow=True)
+    others = ranked_nodes(state.cluster, request, pod.host, rows) if request else []
     return [reserved.node, *(node for node in others if node != reserved.node)]

@@ -1,9 +1,11 @@
 """What the scheduler asks to be done. Each effect carries all that is needed to go on from its result."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuslice.core.model.ledger import Placement
+from gpuslice.core.model.manifest import Json
 from gpuslice.core.model.pods import GpuPod, PodId
 from gpuslice.core.model.resize_request import Answer
 
@@ -92,6 +94,7 @@ class CheckVictims:
     victims: tuple[GpuPod, ...]
     searches_left: int = 0
     review: Review | None = None
+    idle: Mapping[str, float] = field(default_factory=dict)  # their nodes must confirm so many idle seconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +104,9 @@ class Evict:
     position: int  # of the one to evict now
     node_changes: int
     tries: int = 1
+    queue: str | None = None  # the preemptor's, where there are queues
+    reclaims: bool = False  # its guarantee
+    idle: frozenset[str] = frozenset()  # the victims that go because they are
 
     @property
     def victim(self) -> GpuPod:
@@ -126,5 +132,20 @@ class Report:
     occasion: str = ""
 
 
-Write = Bind | WritePlacement | Wake | Evict | AnswerResize | Report
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """An annotation on a pod."""
+
+    pod: GpuPod
+    key: str
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class WriteQueueStatus:
+    name: str
+    status: Json
+
+
+Write = Bind | WritePlacement | Wake | Evict | AnswerResize | Report | Mark | WriteQueueStatus
 Effect = Reply | Log | LookUp | CheckVictims | Write

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from gpuslice.core.model.manifest import Json
+from gpuslice.core.model.node_rules import Claim, Volume
 from gpuslice.core.model.nodes import GpuNode
 from gpuslice.core.model.pods import GpuPod, PodId
 from gpuslice.core.scheduling.effects import CheckVictims, Failure, LookUp, Write
+from gpuslice.core.teams.queues import NamespaceLabels, StoredQueue
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +20,24 @@ class NodeSeen:
 class PodSeen:
     old: GpuPod | None
     new: GpuPod | None
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSeen:
+    old: StoredQueue | None
+    new: StoredQueue | None
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceSeen:
+    old: NamespaceLabels | None
+    new: NamespaceLabels | None
+
+
+@dataclass(frozen=True, slots=True)
+class StorageSeen:
+    old: Claim | Volume | None
+    new: Claim | Volume | None
 
 
 # kube-scheduler's calls. Each gets one Reply, at once or later.
@@ -72,11 +92,15 @@ class VictimsChecked:
     check: CheckVictims
     protected: frozenset[str]
     failure: Failure | None = None
+    maybe_awake: frozenset[str] = frozenset()  # their node did not confirm that they are idle
 
 
 Event = (
     NodeSeen
     | PodSeen
+    | QueueSeen
+    | NamespaceSeen
+    | StorageSeen
     | FilterAsked
     | ScoresAsked
     | VictimsProposed

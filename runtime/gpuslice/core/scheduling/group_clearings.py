@@ -6,11 +6,9 @@ from itertools import chain
 import numpy as np
 
 from gpuslice.core.model.ledger import Placement
-from gpuslice.core.model.pods import NO_GPU
-from gpuslice.core.placement.choose import alias_rows
 from gpuslice.core.scheduling import groups
 from gpuslice.core.scheduling.apart import Apart
-from gpuslice.core.scheduling.clearings import MOST_COMPARED, Plan, Suspects, cheapest
+from gpuslice.core.scheduling.clearings import MOST_COMPARED, Plan, Suspects, cheapest, rows_to_search
 from gpuslice.core.scheduling.lifecycle import State
 from gpuslice.core.scheduling.pods import Entry
 from gpuslice.core.scheduling.state import SchedulerState
@@ -50,12 +48,13 @@ def _plan(state: SchedulerState, members: Sequence[Entry], suspects: Suspects, n
     with state.trial(members):
         for member in members:
             pod = member.pod
+            offered = apart.open_to(member, groups.offered_to(state, member))
             placement = groups.place_member(
-                state, member, apart.open_to(member, groups.offered_to(state, member))
+                state, member, offered, not suspects.terms or suspects.terms.may_borrow
             )
             if placement is None:
                 spent = useless.setdefault(groups.needs_of(member), set())
-                rows = _rows_to_clear(state, member, emptying, spent, apart)
+                rows = _rows_to_clear(state, member, emptying, spent, apart, suspects)
                 if (
                     clearing := cheapest(state, member, rows, suspects, leaving, most_compared, spent)
                 ) is None:
@@ -63,6 +62,7 @@ def _plan(state: SchedulerState, members: Sequence[Entry], suspects: Suspects, n
                 placement = clearing.placement
                 victims += clearing.victims
                 leaving.update(clearing.victims)
+                state.suppose_gone(clearing.victims)
                 for row in state.cluster.rows(_node_of(state, uid) for uid in clearing.victims).tolist():
                     emptying[row] = None
                     for rows_spent in useless.values():
@@ -72,7 +72,7 @@ def _plan(state: SchedulerState, members: Sequence[Entry], suspects: Suspects, n
             state.ledger.book(pod.uid, pod.booking_at(placement))
         for node in dict.fromkeys(placement.node for placement in placements.values()):
             victims += _nominees_with_our_cpu(state, node, suspects, leaving)
-    return Plan(placements, tuple(victims))
+    return Plan(placements, tuple(victims), suspects.terms)
 
 
 def _nominees_with_our_cpu(
@@ -96,15 +96,18 @@ def _node_of(state: SchedulerState, uid: str) -> str:
 
 
 def _rows_to_clear(
-    state: SchedulerState, entry: Entry, first: Iterable[int], spent: set[int], apart: Apart
+    state: SchedulerState,
+    entry: Entry,
+    first: Iterable[int],
+    spent: set[int],
+    apart: Apart,
+    suspects: Suspects,
 ) -> Iterator[int]:
     if entry.offer is None:
         return
     offer = state.node_changes.still_good(entry.offer)
     rows = apart.open_to(entry, np.union1d(offer.rows, offer.proposed_rows))
-    allowed = dict.fromkeys(
-        alias_rows(state.cluster, (entry.pod.request or NO_GPU).constraints, rows).tolist()
-    )
+    allowed = dict.fromkeys(rows_to_search(state, entry, rows, suspects).tolist())
     for row in chain(first, list(allowed)):
         if row in allowed and row not in spent:
             del allowed[row]

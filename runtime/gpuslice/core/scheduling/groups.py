@@ -12,7 +12,7 @@ import numpy as np
 from gpuslice.core.model import records
 from gpuslice.core.model.ledger import Host, Placement
 from gpuslice.core.model.pods import NO_GPU
-from gpuslice.core.placement.choose import alias_rows, most_copies, place, with_host_room
+from gpuslice.core.placement.choose import alias_rows, most_copies, with_host_room
 from gpuslice.core.placement.fit import fit_node, largest_first
 from gpuslice.core.placement.grid import Array
 from gpuslice.core.placement.no_fit import explain
@@ -21,6 +21,7 @@ from gpuslice.core.scheduling.effects import Bind, Effect, Failure, Reply
 from gpuslice.core.scheduling.lifecycle import RUNNING, Cause, State
 from gpuslice.core.scheduling.offers import NO_ROWS
 from gpuslice.core.scheduling.pods import Entry, GroupKey
+from gpuslice.core.scheduling.queues import bounds
 from gpuslice.core.scheduling.state import GroupStart, SchedulerState
 
 GATHERING_SECONDS = 20  # from one member's bind to the next
@@ -173,19 +174,22 @@ def _as_nominated(state: SchedulerState, entry: Entry, kept: Placement | None) -
         return None
     gpus = state.ledger.nodes[kept.node]
     option = fit_node(kept.node, gpus, request, [float(each.gpu.uuid not in kept.uuids) for each in gpus])
-    return option.placement if option else None
+    return option.placement if option and bounds.is_within(state, entry.pod, option.placement) else None
 
 
-def place_member(state: SchedulerState, entry: Entry, rows: Array) -> Placement | None:
+def place_member(
+    state: SchedulerState, entry: Entry, rows: Array, may_borrow: bool = True
+) -> Placement | None:
     """kube-scheduler judged each member alone, so their CPU and memory together are ours to check."""
-    pod = entry.pod
-    return place(
-        state.cluster, pod.request or NO_GPU, pod.host, with_host_room(state.cluster, pod.host, rows)
+    return bounds.place_within(
+        state, entry.pod, with_host_room(state.cluster, entry.pod.host, rows), may_borrow
     )
 
 
 def why_no_room(state: SchedulerState, entry: Entry, rows: Array) -> str:
     roomy = with_host_room(state.cluster, entry.pod.host, rows)
+    if reason := bounds.obstacle(state, entry.pod, roomy):
+        return reason
     if len(rows) and not len(roomy):
         return "finds no node with enough CPU and memory"
     return explain(state.cluster, entry.pod.request or NO_GPU, roomy).text
@@ -271,6 +275,7 @@ def upkeep(state: SchedulerState, now: float) -> list[Effect]:
             # kube-scheduler now refuses these without asking us, so the group must not count on them again.
             for absent in _absent(state, start):
                 state.move(absent, Cause.OFFER_DROPPED, now)
+                state.doubt_reach(absent, now)
                 state.wake(absent)
         if is_late or not start.members.keys() <= gathering.keys():
             effects += call_off(state, key, now)

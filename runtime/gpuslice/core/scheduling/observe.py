@@ -3,7 +3,10 @@
 from gpuslice.core.model.nodes import GpuNode
 from gpuslice.core.model.pods import GpuPod
 from gpuslice.core.scheduling.effects import Effect, Log
+from gpuslice.core.scheduling.events import NamespaceSeen
 from gpuslice.core.scheduling.lifecycle import State
+from gpuslice.core.scheduling.pods import Entry
+from gpuslice.core.scheduling.queues import idle, status
 from gpuslice.core.scheduling.state import SchedulerState
 
 _OVERDUE_SECONDS = 10  # past its grace period, a pod is stuck and nobody waits for it
@@ -17,9 +20,11 @@ def node_seen(state: SchedulerState, old: GpuNode | None, new: GpuNode | None, n
         if new is None:
             state.ledger.set_node(old.name, None, old.host)
             state.vacated_at.pop(old.name, None)
+            state.reaches.observe_node(old.name, b"")
     if new is None:
         return []
     state.ledger.set_node(new.name, new.inventory, new.host)
+    state.reaches.observe_node(new.name, new.rules if new.inventory else b"")
     state.shunned.update([new.name] * new.shunned)
     state.room_appeared = True
     return [Log(f"node {new.name}: {new.fault}")] if new.fault else []
@@ -53,6 +58,7 @@ def pod_seen(state: SchedulerState, old: GpuPod | None, new: GpuPod | None, now:
     state.room_appeared |= not entry.seen and entry.offer is not None
     entry.seen = True
     state.show(entry, now)
+    _note_for_queues(state, entry, last is None, now)
     if new.terminating:
         overdue_at = now + new.grace_seconds + _OVERDUE_SECONDS
         entry.leaves_by = min(entry.leaves_by, overdue_at) if last and last.terminating else overdue_at
@@ -61,7 +67,31 @@ def pod_seen(state: SchedulerState, old: GpuPod | None, new: GpuPod | None, now:
     return []
 
 
+def _note_for_queues(state: SchedulerState, entry: Entry, is_new: bool, now: float) -> None:
+    pod = entry.pod
+    if pod.idle and pod.placement:
+        state.said_to_be_idle[pod.uid] = None
+    else:
+        state.said_to_be_idle.pop(pod.uid, None)
+    if state.has_queues and idle.missing_marks(state, entry):
+        state.to_mark[pod.uid] = None
+    if is_new and not pod.node and state.has_queues:
+        idle.note_arrival(state, entry, now)
+        if pod.request and pod.request.constraints.queue:
+            state.with_a_queue_label[pod.uid] = None
+
+
+def namespace_seen(state: SchedulerState, seen: NamespaceSeen, now: float) -> None:
+    membership, name = state.usage.membership, next(each.name for each in (seen.old, seen.new) if each)
+    before = membership.open_to(name)
+    membership.observe_namespace(seen.old, seen.new)
+    if seen.new is not None and membership.open_to(name) != before:
+        status.reconsider(state, now)
+
+
 def _forget(state: SchedulerState, pod: GpuPod, now: float) -> None:
+    state.said_to_be_idle.pop(pod.uid, None)
+    idle.note_end(state, pod, now)
     if pod.node in state.ledger.nodes:
         state.vacated_at[pod.node] = now
     state.quotas.note(pod, (0, 0))

@@ -27,6 +27,15 @@ class Waiting:
     rows_so_far: Array = field(default_factory=lambda: NO_ROWS)
     # By row, the victims without whom kube-scheduler would offer a node. None until it has proposed any.
     proposals: dict[int, tuple[str, ...]] | None = None
+    # Where there are queues, `rows` also has the nodes that would be offered if they had room:
+    reach: Array = field(default_factory=lambda: NO_ROWS)
+    offered: Array = field(default_factory=lambda: NO_ROWS)  # by kube-scheduler itself
+
+    def widen(self, reach: Array) -> None:
+        self.reach = reach
+        self.rows = np.union1d(self.offered, reach) if len(self.offered) else reach
+        if len(self.rows_so_far):
+            self.rows_so_far = np.union1d(self.rows_so_far, reach)
 
     @property
     def proposed_rows(self) -> Array:
@@ -69,4 +78,6 @@ class NodeChanges:
             node_changes=self.count,
             rows_so_far=self.split(offer.rows_so_far, then)[0],
             proposals=proposals,
+            reach=self.split(offer.reach, then)[0],
+            offered=self.split(offer.offered, then)[0],
         )

@@ -41,6 +41,15 @@ class Entry:
     tried_at: float = -math.inf  # the last search for room, or the last lost answer to a resize
     asked_at: float = -math.inf  # by kube-scheduler; until then, when we learnt of the pod
     told: str = ""  # why it cannot be placed on the node that another scheduler chose
+    # These matter only where there are queues.
+    vain_reservations: int = 0  # that kube-scheduler did not take up
+    out_of_reach_until: float = -math.inf  # after one, it is offered only what kube-scheduler offers
+    passed_on_until: float = -math.inf  # it may be being bound to a node that another plugin serves
+    wake_at: float = math.inf
+    has_waited_for_our_search: bool = False
+    idleness_doubted_until: float = -math.inf
+    warned_of_idleness: int = 0  # the start of the idle time of which it was last warned
+    replaces_idle: bool = False  # until the watch shows that on the pod
 
 
 def group_of(pod: GpuPod) -> GroupKey | None:
@@ -70,7 +79,9 @@ class PodTable:
         self.members: dict[GroupKey, dict[str, Entry]] = {}
         self.member_counts: dict[GroupKey, Counter[State]] = {}
         self.room_appeared = False
-        self.groups_wait = False  # we check their CPU and memory, so any pod's end may be their room
+        self.host_room_matters = False  # a pod waits whose CPU and memory we check, so any pod's end may help
+        self.on_trial: set[str] = set()
+        self.gone_on_trial: set[str] = set()
         self._version = 0
 
     def state_of(self, uid: str) -> State | None:
@@ -121,6 +132,7 @@ class PodTable:
             self._book(entry, None)
         elif placement is not None:
             self._book(entry, entry.pod.booking_at(placement))
+        self._charge_again(entry.pod.uid)
 
     def show(self, entry: Entry, now: float) -> None:
         """Bring the state and the room into line with what the watch last showed."""
@@ -154,20 +166,35 @@ class PodTable:
     def trial(self, entries: Iterable[Entry]) -> Iterator[None]:
         """Inside, these pods have no room and may be booked anywhere. Afterwards all is as it was."""
         before = {entry.pod.uid: self.ledger.release(entry.pod.uid) for entry in entries}
+        self.on_trial.update(before)
         try:
             yield
         finally:
+            self.on_trial.difference_update(before)
+            while self.gone_on_trial:
+                self._charge_again(self.gone_on_trial.pop())
             for uid, booking in before.items():
+                self._charge_again(uid)
                 if booking is None:
                     self.ledger.release(uid)
                 else:
                     self.ledger.book(uid, booking)
 
+    def suppose_gone(self, uids: Iterable[str]) -> None:
+        """Until the trial ends, their queues are not charged for these pods."""
+        for uid in uids:
+            self.gone_on_trial.add(uid)
+            self._charge_again(uid)
+
+    def _charge_again(self, uid: str) -> None:
+        if booking := self.ledger.booking(uid):
+            self.ledger.changed_for_queues.add(booking.placement.node)
+
     def _book(self, entry: Entry, new: Booking | None) -> None:
         uid = entry.pod.uid
         old = self.ledger.booking(uid)
         if old is not None and old != new:
-            self.room_appeared |= self.groups_wait or bool(old.placement.grants or old.fault)
+            self.room_appeared |= self.host_room_matters or bool(old.placement.grants or old.fault)
         if new is not None:
             self.ledger.book(uid, new)
         elif old is not None:

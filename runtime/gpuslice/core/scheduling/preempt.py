@@ -15,6 +15,8 @@ from gpuslice.core.scheduling.effects import CheckVictims, Effect, Evict, Failur
 from gpuslice.core.scheduling.events import VictimsChecked
 from gpuslice.core.scheduling.lifecycle import Cause, State
 from gpuslice.core.scheduling.pods import Entry, group_of
+from gpuslice.core.scheduling.queues import idle
+from gpuslice.core.scheduling.queues.suspects import circles
 from gpuslice.core.scheduling.state import SchedulerState
 
 MOST_SEARCHES = 8
@@ -38,7 +40,11 @@ def needing_room(state: SchedulerState, entry: Entry, now: float) -> list[Entry]
 
 
 def search(
-    state: SchedulerState, entry: Entry, now: float, among: Collection[str] | None = None
+    state: SchedulerState,
+    entry: Entry,
+    now: float,
+    among: Collection[str] | None = None,
+    idle_among: Collection[str] | None = None,
 ) -> Plan | None:
     together = needing_room(state, entry, now)
     if not together or not all(each.pod.may_preempt for each in together):
@@ -46,12 +52,13 @@ def search(
     if len(together) > 1 and now < _may_preempt_again_at(state, entry):
         return None
     least = min(together, key=lambda each: each.pod.priority)
-    suspects = clearings.with_lesser_nominees(
-        state, least, clearings.suspects_of(state, least.pod, now, among)
+    plans = (
+        group_clearings.plan_for_group(state, together, suspects, now)
+        if len(together) > 1
+        else clearings.plan_for_one(state, entry, groups.offered_to(state, entry), suspects, now)
+        for suspects in circles(state, least, now, among, idle_among)
     )
-    if len(together) > 1:
-        return group_clearings.plan_for_group(state, together, suspects, now)
-    return clearings.plan_for_one(state, entry, groups.offered_to(state, entry), suspects, now)
+    return next(filter(None, plans), None)
 
 
 def _may_preempt_again_at(state: SchedulerState, member: Entry) -> float:
@@ -65,8 +72,9 @@ def prefers_a_changed_node(state: SchedulerState, entry: Entry, now: float) -> b
     """Whether the least harm would be done on a node that kube-scheduler must first offer again."""
     if entry.offer is None or not len(state.node_changes.changed_in(entry.offer)):
         return False
-    suspects = clearings.with_lesser_nominees(state, entry, clearings.suspects_of(state, entry.pod, now))
-    best = clearings.plan_for_one(state, entry, entry.offer.rows, suspects, now)
+    rows = entry.offer.rows
+    plans = (clearings.plan_for_one(state, entry, rows, each, now) for each in circles(state, entry, now))
+    best = next(filter(None, plans), None)
     return best is not None and state.has_changed(
         best.placements[entry.pod.uid].node, entry.offer.node_changes
     )
@@ -78,7 +86,7 @@ def begin(state: SchedulerState, entry: Entry, now: float, searches: int = MOST_
     if not (victims := bound_among(state, plan.victims)):
         return carry_out(state, entry.pod, plan, now)
     state.preempting.add(entry.pod.uid)
-    return [CheckVictims(entry.pod, victims, searches - 1)]
+    return [CheckVictims(entry.pod, victims, searches - 1, idle=plan.idle)]
 
 
 def bound_among(state: SchedulerState, uids: Sequence[str]) -> tuple[GpuPod, ...]:
@@ -88,6 +96,7 @@ def bound_among(state: SchedulerState, uids: Sequence[str]) -> tuple[GpuPod, ...
 
 
 def note_protected(state: SchedulerState, result: VictimsChecked, now: float) -> None:
+    idle.doubt(state, result.maybe_awake, now)
     state.protected_until.update(dict.fromkeys(result.protected, now + _PROTECTED_SECONDS))
 
 
@@ -99,9 +108,9 @@ def victims_checked(state: SchedulerState, result: VictimsChecked, now: float) -
         return [Log(result.failure.message)]
     if (entry := state.entries.get(check.preemptor.uid)) is None:
         return []
-    if not result.protected and not _fits_by_now(state, entry):
+    if not result.protected and not result.maybe_awake and not _fits_by_now(state, entry):
         checked = {victim.uid for victim in check.victims}
-        plan = search(state, entry, now, among=checked)
+        plan = search(state, entry, now, checked, check.idle)
         # A member's proposals name victims of kube-scheduler's choice, who need not be suspects of ours.
         if plan and all(victim.uid in checked for victim in bound_among(state, plan.victims)):
             return carry_out(state, entry.pod, plan, now)
@@ -126,8 +135,8 @@ def nominate(state: SchedulerState, plan: Plan, now: float) -> None:
         for uid, booking in state.ledger.bookings_on(placement.node).items()
         if state.is_leaving_at(uid, now) and booking.placement.uuids & placement.uuids
     )
-    victims = bound_among(state, plan.victims)
-    awaited = tuple(dict.fromkeys([*(victim.uid for victim in victims), *leaving]))
+    victims, own_leaving = bound_among(state, plan.victims), plan.terms.own_leaving if plan.terms else ()
+    awaited = tuple(dict.fromkeys([*(victim.uid for victim in victims), *leaving, *own_leaving]))
     for uid, placement in plan.placements.items():
         state.nominate(state.entries[uid], placement, awaited, now)
     state.room_appeared = True
@@ -153,7 +162,13 @@ def carry_out(state: SchedulerState, preemptor: GpuPod, plan: Plan, now: float) 
     if nominee.group and len(plan.placements) > 1:
         state.preemptions[nominee.group] = state.preemptions.get(nominee.group, (0, now))[0] + 1, now
     in_order = sorted(victims, key=lambda victim: group_of(victim) or ("", ""))
-    return [Evict(nominee.pod, tuple(in_order), 0, state.node_changes.count)]
+    evict = Evict(nominee.pod, tuple(in_order), 0, state.node_changes.count)
+    if plan.terms is None:
+        return [evict]
+    for uid in plan.idle:
+        idle.expect_replacement(state, state.entries[uid].pod, now)
+    queue, reclaims = state.usage.queue_name(nominee.pod), plan.terms.ground == "guarantee"
+    return [replace(evict, queue=queue, reclaims=reclaims, idle=frozenset(plan.idle))]
 
 
 def eviction_ended(state: SchedulerState, evict: Evict, failure: Failure | None, now: float) -> list[Effect]:
@@ -177,7 +192,7 @@ def eviction_ended(state: SchedulerState, evict: Evict, failure: Failure | None,
             if not evict.position and (nominee := state.by_state[State.NOMINATED].get(preemptor.uid)):
                 state.give_up(nominee, now)
         return [Log(f"{victim.namespace}/{victim.name} could not be evicted after all: {failure.message}")]
-    effects: list[Effect] = [] if is_gone else _news_of(victim, preemptor)
+    effects: list[Effect] = [] if is_gone else _news_of(evict)
     if _is_of_use(state, evict, evict.position + 1):
         return [*effects, replace(evict, position=evict.position + 1, tries=1)]
     _spare_the_rest(state, evict, evict.position + 1, now)
@@ -190,6 +205,8 @@ def _is_of_use(state: SchedulerState, evict: Evict, position: int) -> bool:
     following = evict.victims[position]
     if group_of(following) and group_of(following) == group_of(evict.victim):
         return True  # a group that has lost a member does no more work
+    if following.uid in evict.idle and following.uid not in state.said_to_be_idle:
+        return following.uid not in state.entries  # or else it has woken
     nominee, kept = (
         state.by_state[State.NOMINATED].get(evict.preemptor.uid),
         state.held_placement(evict.preemptor.uid),
@@ -206,11 +223,30 @@ def _spare_the_rest(state: SchedulerState, evict: Evict, first: int, now: float)
     for victim in evict.victims[first:]:
         if (entry := state.by_state[State.LEAVING].get(victim.uid)) and not entry.pod.terminating:
             state.spare(entry, now)
+            idle.expect_no_replacement(state, victim)
 
 
-def _news_of(victim: GpuPod, preemptor: GpuPod) -> list[Effect]:
+def _news_of(evict: Evict) -> list[Effect]:
+    victim, preemptor = evict.victim, evict.preemptor
     whose = "its group's GPUs" if group_of(victim) else "its GPU"
+    heir = f"the pod {preemptor.namespace}/{preemptor.name}" + f" of the queue {evict.queue}" * bool(
+        evict.queue
+    )
+    if victim.uid in evict.idle:
+        reason, message = "EvictedIdle", f"evicted because it was idle, to free {whose} for {heir}"
+    elif evict.reclaims:
+        reason, message = (
+            "Reclaimed",
+            f"evicted because its queue had borrowed {whose}, to make room for {heir}",
+        )
+    elif evict.queue is None:
+        reason, message = "Preempted", f"evicted to free {whose} for a pod of priority {preemptor.priority}"
+    else:
+        reason, message = (
+            "Preempted",
+            f"evicted to free {whose} for {heir}, which has priority {preemptor.priority}",
+        )
     return [
         Log(f"evicted {victim.namespace}/{victim.name} for {preemptor.namespace}/{preemptor.name}", False),
-        Report(victim, "Preempted", f"evicted to free {whose} for a pod of priority {preemptor.priority}"),
+        Report(victim, reason, message),
     ]

@@ -9,6 +9,7 @@ from gpuslice.core.model.resize_request import Answer, parse_wish
 from gpuslice.core.resize.rules import bounded, check_room, described_share, lowered, resized
 from gpuslice.core.scheduling.effects import AnswerResize, Effect, Failure, Log, Report
 from gpuslice.core.scheduling.lifecycle import Cause, State
+from gpuslice.core.scheduling.queues import bounds
 from gpuslice.core.scheduling.state import SchedulerState
 
 _PAUSE_SECONDS = 1
@@ -39,7 +40,7 @@ def _granted(state: SchedulerState, pod: GpuPod, old: Placement) -> Placement:
     if old.node not in state.ledger.nodes:
         raise Refusal(f"gpuslice no longer serves its node {old.node}")
     check_room(old, new, state.ledger.states_without(old.node, {pod.uid}))
-    if reason := state.quotas.refuses_resize(pod, new):
+    if reason := state.quotas.refuses_resize(pod, new) or bounds.resize_obstacle(state, pod, new):
         raise Refusal(reason)
     return new
 

@@ -2,6 +2,7 @@
 
 It may take them on one node, where the GPU will then fit too and no budget is broken, and the room is kept as
 for our own. It knows nothing of groups, so where one preempts or is a victim, the evictions are ours.
+They are ours too wherever there are queues.
 """
 
 from collections.abc import Collection, Mapping
@@ -10,6 +11,7 @@ from dataclasses import replace
 from gpuslice.core.admission._annotation_room import annotation_obstacle
 from gpuslice.core.model.pods import NO_GPU, gpu_pod
 from gpuslice.core.placement.choose import alias_rows
+from gpuslice.core.placement.grid import Array
 from gpuslice.core.placement.victims import Clearing
 from gpuslice.core.scheduling import clearings, groups, preempt
 from gpuslice.core.scheduling.decide import entry_as_asked
@@ -18,7 +20,11 @@ from gpuslice.core.scheduling.events import VictimsChecked, VictimsProposed
 from gpuslice.core.scheduling.lifecycle import UNDECIDED, Cause, State
 from gpuslice.core.scheduling.offers import NO_ROWS
 from gpuslice.core.scheduling.pods import Entry
+from gpuslice.core.scheduling.queues import idle, turns
+from gpuslice.core.scheduling.queues.suspects import circles
 from gpuslice.core.scheduling.state import SchedulerState
+
+_OUR_SEARCH_SECONDS = 2
 
 
 def victims_proposed(state: SchedulerState, asked: VictimsProposed, now: float) -> list[Effect]:
@@ -34,6 +40,8 @@ def victims_proposed(state: SchedulerState, asked: VictimsProposed, now: float) 
         return _allow(asked.call, {})
     if groups.must_gather(state, entry):
         _remember(state, entry, proposals, now)
+        return _allow(asked.call, {})
+    if _lets_our_search_go_first(state, entry, now):
         return _allow(asked.call, {})
     ranked = sorted(_clearings(state, entry, proposals, now), key=lambda clearing: clearing.harm)
     review = Review(
@@ -58,15 +66,29 @@ def _may_take_victims(state: SchedulerState, entry: Entry, now: float) -> bool:
     return not over_quota
 
 
+def _lets_our_search_go_first(state: SchedulerState, entry: Entry, now: float) -> bool:
+    """kube-scheduler knows only priorities, and idle pods and borrowers must go before those."""
+    if not state.has_queues or entry.has_waited_for_our_search:
+        return False
+    if not turns.may_claim(state, entry) and not idle.giving_way(state, now):
+        return False
+    entry.has_waited_for_our_search, entry.wake_at = True, now + _OUR_SEARCH_SECONDS
+    return True
+
+
 def _remember(
     state: SchedulerState, entry: Entry, proposals: Mapping[str, tuple[str, ...]], now: float
 ) -> None:
     """For the search of its whole group. If no node passes its own filters, kube-scheduler asks only this."""
     was_filtered = entry.offer is not None and entry.offer.proposals is None
-    offer = state.refuse_on(entry, groups.offered_to(state, entry) if was_filtered else NO_ROWS, now)
+    offer = state.refuse_on(entry, _offered(state, entry) if was_filtered else NO_ROWS, now)
     offer.proposals = {
         row: proposals[state.cluster.grid.names[row]] for row in state.cluster.rows(proposals).tolist()
     }
+
+
+def _offered(state: SchedulerState, entry: Entry) -> Array:
+    return state.node_changes.still_good(entry.offer).offered if entry.offer else NO_ROWS
 
 
 def _clearings(
@@ -77,7 +99,7 @@ def _clearings(
     among: Collection[str] | None = None,
 ) -> list[Clearing]:
     pod, cluster = entry.pod, state.cluster
-    suspects = clearings.with_lesser_nominees(state, entry, clearings.suspects_of(state, pod, now, among))
+    *_, suspects = circles(state, entry, now, among, idle_among=())
     leaving = state.leaving_at(now)
     rows = alias_rows(cluster, (pod.request or NO_GPU).constraints, cluster.rows(proposals))
     found = (
@@ -119,7 +141,10 @@ def _take(
     node, victims = clearing.placement.node, preempt.bound_among(state, clearing.victims)
     leaving = [uid for uid in review.proposals[node] if state.state_of(uid) is State.LEAVING]
     plan = clearings.Plan({entry.pod.uid: clearing.placement}, clearing.victims)
-    if any(victim.node != node for victim in victims):
+    if state.has_queues:
+        *_, suspects = circles(state, entry, now, among=(), idle_among=())
+        plan = plan._replace(terms=suspects.terms)
+    if plan.terms or any(victim.node != node for victim in victims):
         effects = preempt.carry_out(state, entry.pod, plan, now) + _allow(review.call, {})
     else:
         preempt.nominate(state, plan, now)

@@ -10,6 +10,7 @@ from gpuslice.core.scheduling import groups
 from gpuslice.core.scheduling.apart import Apart
 from gpuslice.core.scheduling.lifecycle import ON_A_NODE, State
 from gpuslice.core.scheduling.pods import Entry
+from gpuslice.core.scheduling.queues import bounds
 from gpuslice.core.scheduling.state import SchedulerState
 
 _MOST_COMPARED_FOR_A_GROUP = 2000  # nodes, for all its members together
@@ -64,7 +65,7 @@ def _gpus_for(state: SchedulerState, together: Sequence[Entry]) -> dict[str, Pla
                 if placement := cards_to_keep(state.ledger, request, sample, stays):
                     break
                 spent[groups.needs_of(entry)].update(sample)
-        if placement is None:
+        if placement is None or not bounds.is_within(state, pod, placement):
             return {}
         kept[pod.uid] = placement
         apart.note(entry, placement.node)

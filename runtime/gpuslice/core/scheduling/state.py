@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 from gpuslice.core.model.ledger import Placement
+from gpuslice.core.model.manifest import Json
 from gpuslice.core.model.pods import GpuPod
 from gpuslice.core.model.request import Policy
 from gpuslice.core.placement.choose import Cluster
@@ -18,10 +19,13 @@ from gpuslice.core.resize.quotas import Quotas
 from gpuslice.core.scheduling.backlog import Backlog
 from gpuslice.core.scheduling.effects import Bind, Reply
 from gpuslice.core.scheduling.lifecycle import WITH_RESERVATION, Cause, State
-from gpuslice.core.scheduling.offers import NodeChanges, Waiting
+from gpuslice.core.scheduling.offers import NO_ROWS, NodeChanges, Waiting
 from gpuslice.core.scheduling.pods import Entry, GroupKey, PodTable, group_of
+from gpuslice.core.scheduling.queues.reach import Reaches
+from gpuslice.core.scheduling.queues.usage import Usage
 
 _ANSWER_SECONDS = 2
+_FIRST_DOUBT_SECONDS, _LONGEST_DOUBT_SECONDS = 5, 3600
 
 
 @dataclass
@@ -61,18 +65,34 @@ class SchedulerState(PodTable):
         self.resting_until: dict[GroupKey, float] = {}
         self.preemptions: dict[GroupKey, tuple[int, float]] = {}  # how many without a start, and the last
         self.member_binds = MemberBinds()
+        # Queues.
+        self.usage, self.reaches = Usage(self), Reaches(self.cluster)
+        self.epoch = 0.0  # the seconds since 1970 at which `now` was 0
+        self.queue_statuses: dict[str, Json] = {}  # as they are stored
+        self.queues_counted_at = -math.inf
+        self.said_to_be_idle: dict[str, None] = {}
+        self.to_be_replaced: dict[
+            str, dict[str, float]
+        ] = {}  # idle victims by controller, each with until when
+        self.with_a_queue_label: dict[str, None] = {}  # new pods, whose label is yet to be checked
         # Effects that are under way, or due. A pod may go before their results come.
         self.binding: set[str] = set()
         self.looking_up: set[str] = set()
         self.preempting: set[str] = set()
         self.to_wake: dict[str, None] = {}  # in order
         self.wakes_under_way = 0
+        self.to_mark: dict[str, None] = {}
+        self.writing_status: set[str] = set()
         # What is too dear to find out again at once.
         self.protected_until: dict[str, float] = {}  # pods whose eviction a budget forbade
         self.explanations: dict[tuple[str, bytes], Explanation] = {}
         self.group_refusals: dict[GroupKey, str] = {}
         self.answers_kept_until = 0.0
         self.upkeep_due = self.search_due = self.wakes_due = 0.0
+
+    @property
+    def has_queues(self) -> bool:
+        return bool(self.usage.membership.queues)
 
     def forget_old_answers(self, now: float) -> None:
         if now > self.answers_kept_until:
@@ -88,13 +108,31 @@ class SchedulerState(PodTable):
         entry.offer = Waiting(
             entry.pod, rows, last.since if last else now, "no_room", self.node_changes.count
         )
+        entry.offer.offered = rows
+        if self.has_queues:
+            self.host_room_matters = True
+            entry.offer.widen(self.reach_of(entry, now))
+            rows = entry.offer.rows
         if entry.group:
-            self.groups_wait, entry.offer.reason = True, "group"
+            self.host_room_matters, entry.offer.reason = True, "group"
             earlier = self.node_changes.still_good(last).rows_so_far if last else rows
             entry.offer.rows_so_far = rows if np.isin(earlier, rows).all() else np.union1d(earlier, rows)
         if last is None:
             entry.tried_at, self.search_due = -math.inf, now
         return entry.offer
+
+    def reach_of(self, entry: Entry, now: float) -> Array:
+        is_known = self.has_queues and entry.pod.rules and now >= entry.out_of_reach_until
+        return self.reaches.of(entry.pod).rows if is_known else NO_ROWS
+
+    def doubt_reach(self, entry: Entry, now: float) -> None:
+        """kube-scheduler has not taken up room that we found, so it may know of a rule that we do not."""
+        if self.has_queues and entry.pod.rules:
+            pause = _FIRST_DOUBT_SECONDS * 4.0 ** min(entry.vain_reservations, 10)
+            entry.vain_reservations += 1
+            entry.out_of_reach_until = now + min(pause, _LONGEST_DOUBT_SECONDS)
+            if entry.offer:
+                entry.offer.widen(NO_ROWS)
 
     def nominate(self, entry: Entry, placement: Placement, victims: tuple[str, ...], now: float) -> None:
         self.move(entry, Cause.NOMINATED, now, placement)
@@ -149,7 +187,19 @@ class SchedulerState(PodTable):
 
     def _is_promised_to_a_lesser(self, uid: str, pod: GpuPod) -> bool:
         other = self.by_state[State.NOMINATED].get(uid)
-        return other is not None and other.pod.priority < pod.priority
+        return other is not None and self.outranks_nominee(pod, other)
+
+    def outranks_nominee(self, pod: GpuPod, nominee: Entry) -> bool:
+        """Room that a queue has made may be its guarantee, which no priority outside it can take."""
+        if nominee.pod.priority >= pod.priority:
+            return False
+        queue = self.usage.queue_of(nominee.pod)
+        return queue is None or queue is self.usage.queue_of(pod)
+
+    def compete_by_priority(self, one: GpuPod, other: GpuPod) -> bool:
+        """Between two queues priority means nothing, since each team sets its own."""
+        first, second = self.usage.queue_of(one), self.usage.queue_of(other)
+        return first is None or second is None or first is second
 
     def passes_through(self, pod: GpuPod, node: str) -> bool:
         """Nodes without gpuslice serve whole GPUs through a plugin of their own."""

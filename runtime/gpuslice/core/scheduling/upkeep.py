@@ -24,6 +24,7 @@ _PAUSE_SECONDS = 1  # after a call that failed, and between tries for a pod of a
 def expire(state: SchedulerState, now: float) -> list[Effect]:
     for entry in state.those(State.RESERVED):
         if _has_lapsed(state, entry, now):
+            state.doubt_reach(entry, now)
             state.give_up(entry, now)
     _expire_nominations(state, now)
     for entry in state.those(State.LEAVING):
@@ -61,6 +62,8 @@ def _expire_nominations(state: SchedulerState, now: float) -> None:
             for entry in entries:
                 if entry.offer and is_whole:  # or it would keep GPUs again on nodes that it cannot use
                     entry.offer.rows_so_far = entry.offer.rows
+                if is_whole:
+                    state.doubt_reach(entry, now)
                 state.give_up(entry, now)
 
 

@@ -17,6 +17,9 @@ _MOST_LIST_ITEMS = 256
 class Settings:
     gpushare_unit: Literal["auto", "GiB", "MiB"] = "auto"
     cards_differ: bool = False
+    quota_cards: tuple[int, int] | None = (
+        None  # for a strict quota, the bytes of the smallest and largest GPU
+    )
 
 
 @dataclass

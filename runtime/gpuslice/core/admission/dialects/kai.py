@@ -1,6 +1,7 @@
 """The KAI scheduler: annotations with no prefix, for one of the pod's containers."""
 
 from gpuslice.core.admission.dialects.base import Dialect, Reading, Settings, given
+from gpuslice.core.model import names
 from gpuslice.core.model.errors import Refusal, quoted
 from gpuslice.core.model.manifest import Pod
 from gpuslice.core.model.quantity import MIB, MOST_GPUS, parse_count, parse_fraction, parse_memory_units
@@ -24,9 +25,8 @@ def read(pod: Pod, _: Settings) -> Reading:
     elif stray := given(annotations, _DEVICES, _CONTAINER):
         raise Refusal(f"{stray[0]} describes a share that is not there; add {_FRACTION} or {_MEMORY}")
     if given(pod.metadata.labels, _QUEUE):
-        reading.warnings.append(
-            f"{_QUEUE} has no effect; use a ResourceQuota on requests.gpuslice.io/milligpu"
-        )
+        if not given(pod.metadata.labels, names.QUEUE_LABEL):
+            reading.want_tags(pod.metadata.labels, {_QUEUE: "queue"})
         if given(annotations, "pod-group-name"):
             reading.warnings.append(
                 "pod-group-name has no effect; use gpuslice.io/group and gpuslice.io/group-size"

@@ -17,7 +17,7 @@ from gpuslice.core.model.quantity import (
     parse_memory,
     parse_milligpu,
 )
-from gpuslice.core.model.request import Policy, Share, Stages
+from gpuslice.core.model.request import Constraints, Policy, Share, Stages
 
 LIMIT = "gpuslice.io/milligpu-limit"
 POLICY = "gpuslice.io/policy"
@@ -75,7 +75,26 @@ def read(pod: Pod, _: Settings) -> Reading:
     if group_keys:
         size = parse_count(GROUP_SIZE, annotations[GROUP_SIZE], 1, LARGEST_GROUP)
         reading.wants["group_size"] = GROUP_SIZE, size
+    if _choice(annotations, names.EVICTABLE, "true", "false") == "false":
+        reading.wants["evictable"] = names.EVICTABLE, False
+    reading.want_tags(pod.metadata.labels, {names.QUEUE_LABEL: "queue"})
     return reading
+
+
+def scoped(wants: Constraints, pod: Pod) -> Constraints:
+    """A tag that is kept to its namespace gets that as a prefix, after a tab, which no user's tag has."""
+    if _choice(pod.metadata.annotations, names.TAG_SCOPE, "cluster", "namespace") == "cluster":
+        return wants
+    tags = {kind: getattr(wants, kind) for kind in _TAGS.values() if kind != "group" and getattr(wants, kind)}
+    return msgspec.structs.replace(
+        wants, **{kind: f"{pod.metadata.namespace}\t{tag}" for kind, tag in tags.items()}
+    )
+
+
+def _choice(annotations: dict[str, str], key: str, default: str, other: str) -> str:
+    if (text := annotations.get(key, "").strip().lower() or default) not in (default, other):
+        raise Refusal(f'{key} is {quoted(annotations[key])}; write "{default}" or "{other}"')
+    return text
 
 
 def _share(container: Container, limit: int, stages: Stages) -> Share | None:
@@ -124,5 +143,6 @@ DIALECT = Dialect(
     "gpuslice",
     read,
     resources=frozenset({*_RESOURCES, names.SLOT}),
-    annotations=frozenset({LIMIT, POLICY, GROUP_SIZE, *_TAGS, *_LISTS}),
+    annotations=frozenset({LIMIT, POLICY, GROUP_SIZE, names.EVICTABLE, names.TAG_SCOPE, *_TAGS, *_LISTS}),
+    labels=frozenset({names.QUEUE_LABEL}),
 )

@@ -47,12 +47,15 @@ def read_pod(pod: Pod, settings: Settings) -> tuple[Request, list[str]]:
     warnings = [warning for reading in (*readings.values(), whole) for warning in reading.warnings]
     wants = _merge_wants(list(readings.values()))
     if not shares:
+        wants.pop("queue", None)  # a team labels all of its pods
         warnings += [f"{key} has no effect, because the pod asks for no GPU" for key, _ in wants.values()]
         return Request(()), warnings
     _check_shape(pod, shares, wants)
     values: dict[str, Any] = {name: value for name, (_, value) in wants.items()}
     constraints = msgspec.structs.replace(Constraints(**values), node=pod.spec.node_name)
-    return Request(tuple(shares), constraints), warnings + _cautions(pod, shares, settings)
+    return Request(tuple(shares), native.scoped(constraints, pod)), warnings + _cautions(
+        pod, shares, settings
+    )
 
 
 def _merge_wants(readings: list[Reading]) -> dict[str, tuple[str, object]]:

@@ -12,6 +12,7 @@ from gpuslice.core.scheduling.effects import Effect, Failure, Wake
 from gpuslice.core.scheduling.lifecycle import ON_A_NODE, WITH_RESERVATION, Cause, State
 from gpuslice.core.scheduling.offers import Waiting
 from gpuslice.core.scheduling.pods import Entry, GroupKey
+from gpuslice.core.scheduling.queues import idle, turns
 from gpuslice.core.scheduling.state import SchedulerState
 
 _SEARCH_AGAIN_SECONDS = 5
@@ -24,34 +25,37 @@ _MOST_STARTS_TRIED = 8  # for one group in a tick, each with other members
 _MOST_QUOTA_CHECKS = 20  # in a tick; each reads every pod
 
 
-def _in_order(state: SchedulerState) -> list[tuple[Entry, Waiting]]:
-    queue = [(e, e.offer) for e in state.those(State.WAITING, State.NOMINATED) if e.offer and e.seen]
-    return sorted(queue, key=lambda each: (-each[0].pod.priority, each[1].since))
+def _in_order(state: SchedulerState) -> list[Entry]:
+    waiting = [(e, e.offer) for e in state.those(State.WAITING, State.NOMINATED) if e.offer and e.seen]
+    return [entry for entry, _ in sorted(waiting, key=lambda each: (-each[0].pod.priority, each[1].since))]
 
 
 def reserve_for_those_that_fit(state: SchedulerState, now: float) -> None:
     """kube-scheduler may have retried a pod before we saw the room, and would then wait five minutes.
     The room is reserved, so that it goes to the first in the queue and no others are woken for it."""
-    queue, count = _in_order(state), 0
+    count = 0
     state.room_appeared = False
-    state.groups_wait = any(entry.group for entry in state.those(State.WAITING, State.NOMINATED))
+    state.host_room_matters = any(
+        e.group or state.has_queues for e in state.those(State.WAITING, State.NOMINATED)
+    )
     hopeless: set[Hashable] = set()
     fits_on_changed: dict[Hashable, bool] = {}
     starts_tried: Counter[GroupKey | None] = Counter()
-    for entry, offer in queue:
-        if entry.state is State.GATHERING or entry.pod.terminating:
+    for entry, may_borrow in turns.in_turn(state, _in_order(state)):
+        if (offer := entry.offer) is None or entry.state is State.GATHERING or entry.pod.terminating:
             continue
         pod, request, gathers = entry.pod, entry.pod.request or NO_GPU, groups.must_gather(state, entry)
         rows, changed = state.node_changes.split(offer.rows, offer.node_changes)
         shape = records.encode(request)
         # We check the CPU and memory of members only. A pod with room of its own is a kind of its own.
         own = (entry.group, pod.host) if gathers else entry.state is State.NOMINATED and pod.uid
-        if (kind := (shape, own, rows.tobytes())) not in hopeless:
+        team = state.has_queues and (pod.namespace, pod.host, may_borrow or gathers)
+        if (kind := (shape, own, team, rows.tobytes())) not in hopeless:
             if gathers:
                 starts_tried[entry.group] += 1
                 fits = starts_tried[entry.group] <= _MOST_STARTS_TRIED and not groups.start(state, entry, now)
             else:
-                fits = _reserve_alone(state, entry, now)
+                fits = _reserve_alone(state, entry, now, may_borrow)
             if fits:
                 count += 1
                 state.wake(entry)
@@ -67,22 +71,25 @@ def reserve_for_those_that_fit(state: SchedulerState, now: float) -> None:
             break
 
 
-def _reserve_alone(state: SchedulerState, entry: Entry, now: float) -> bool:
+def _reserve_alone(state: SchedulerState, entry: Entry, now: float, may_borrow: bool) -> bool:
     """If kube-scheduler now refuses the pod, the reservation lapses and is not renewed."""
-    return reserve(state, entry, groups.offered_to(state, entry), now) is not None
+    return reserve(state, entry, groups.offered_to(state, entry), now, may_borrow) is not None
 
 
 def make_room(state: SchedulerState, now: float) -> list[Effect]:
     """Searches are dear, so a tick makes few, for the pods that have gone longest without one. One preemption
     is under way at a time, since two could each pass a disruption budget that allows only one of them."""
     lowest, searches = clearings.lowest_priority(state), 0
+    due = [entry for entry in _in_order(state) if now - entry.tried_at >= _SEARCH_AGAIN_SECONDS]
+    has_idle_pods = state.has_queues and bool(due) and bool(idle.giving_way(state, now))
+    may_evict: dict[Entry, bool] = {}
+    for entry, may_borrow in turns.in_turn(state, due):
+        has_ground = not may_borrow or has_idle_pods or entry.pod.priority > lowest
+        may_evict.setdefault(entry, entry.pod.may_preempt and has_ground)
     candidates = [
         entry
-        for entry, _ in _in_order(state)
-        if now - entry.tried_at >= _SEARCH_AGAIN_SECONDS
-        and (
-            _outranks(entry, lowest) or starving.starves(state, entry, now) or entry.state is State.NOMINATED
-        )
+        for entry in may_evict
+        if may_evict[entry] or starving.starves(state, entry, now) or entry.state is State.NOMINATED
     ]
     # One fruitless search answers for all pods of its kind, also once the tick's searches are spent.
     hopeless: list[tuple[object, list[bytes]]] = []
@@ -91,7 +98,12 @@ def make_room(state: SchedulerState, now: float) -> list[Effect]:
             continue
         pod, is_starving = entry.pod, starving.starves(state, entry, now)
         own = (entry.state is State.NOMINATED or entry.group) and pod.uid
-        kind = pod.request, pod.host, pod.namespace, pod.priority, pod.may_preempt, is_starving, own
+        team = state.has_queues and (
+            pod.owner * has_idle_pods,
+            pod.rules,
+            pod.replaces_idle or entry.replaces_idle,
+        )
+        kind = pod.request, pod.host, pod.namespace, pod.priority, pod.may_preempt, is_starving, own, team
         offers_in_vain = [offer for other, offer in hopeless if other == kind]
         if offers_in_vain and _comparable(state, entry.offer) in offers_in_vain:
             entry.tried_at = now
@@ -103,7 +115,7 @@ def make_room(state: SchedulerState, now: float) -> list[Effect]:
             if not (together := preempt.needing_room(state, entry, now) or _over_quota(state, entry, now)):
                 continue
             searches += 1
-            if effects := _make_room_for(state, entry, together, lowest, now):
+            if effects := _make_room_for(state, entry, together, may_evict[entry], now):
                 return effects
             if entry.state is State.WAITING and pod.uid not in state.to_wake:
                 hopeless.append((kind, offer))
@@ -125,14 +137,10 @@ def _comparable(state: SchedulerState, offer: Waiting) -> list[bytes]:
     return [rows.tobytes() for rows in state.node_changes.split(offer.rows, offer.node_changes)]
 
 
-def _outranks(entry: Entry, lowest_priority: float) -> bool:
-    return entry.pod.may_preempt and entry.pod.priority > lowest_priority
-
-
 def _make_room_for(
-    state: SchedulerState, entry: Entry, together: list[Entry], lowest: float, now: float
+    state: SchedulerState, entry: Entry, together: list[Entry], outranks: bool, now: float
 ) -> list[Effect]:
-    outranks, is_starving = _outranks(entry, lowest), starving.starves(state, entry, now)
+    is_starving = starving.starves(state, entry, now)
     if outranks and len(together) == 1 and preempt.prefers_a_changed_node(state, entry, now):
         state.ask_for_a_new_offer(entry)
         return []

@@ -1,0 +1,1 @@
+"""What GpuQueues change in scheduling. With no GpuQueue, none of it has any effect."""

@@ -1,0 +1,79 @@
+"""Who may be evicted for a pod. Of up to three circles of suspects, the first that will do is taken."""
+
+from collections.abc import Collection, Iterator
+
+from gpuslice.core.model.pods import GpuPod
+from gpuslice.core.scheduling import clearings
+from gpuslice.core.scheduling.clearings import Suspects
+from gpuslice.core.scheduling.lifecycle import State
+from gpuslice.core.scheduling.pods import Entry
+from gpuslice.core.scheduling.queues import idle, turns
+from gpuslice.core.scheduling.queues.terms import Ground, Terms
+from gpuslice.core.scheduling.state import SchedulerState
+
+
+def circles(
+    state: SchedulerState,
+    entry: Entry,
+    now: float,
+    among: Collection[str] | None = None,
+    idle_among: Collection[str] | None = None,
+) -> Iterator[Suspects]:
+    """The last circle is that of lower priorities."""
+    pod, usage = entry.pod, state.usage
+    if not state.has_queues:
+        yield clearings.with_lesser_nominees(state, entry, clearings.suspects_of(state, pod, now, among))
+        return
+    queue = usage.queue_of(pod)
+    has_a_limit = queue is not None and bool(queue.limit.pools)
+    own_leaving = [
+        u
+        for u in sorted(state.leaving_at(now))
+        if has_a_limit and usage.queue_of(state.entries[u].pod) is queue
+    ]
+    may_reclaim = not (entry.replaces_idle or pod.replaces_idle)
+    # Or the replicas of one idle workload would take the room from one another for ever.
+    idlers = {
+        uid: seconds
+        for uid, seconds in (idle.giving_way(state, now) if may_reclaim else {}).items()
+        if (idle_among is None or uid in idle_among)
+        and not (pod.owner and state.entries[uid].pod.owner == pod.owner)
+    }
+    outlook = usage.now()
+    borrowers = {
+        name
+        for name, each in usage.membership.queues.items()
+        if each is not queue and outlook.borrowed_by(each)
+    }
+
+    def is_suspect(other: GpuPod, ground: Ground) -> bool:
+        if other.uid in idlers or ground == "idleness":
+            return other.uid in idlers
+        if ground == "guarantee":
+            return usage.queue_name(other) in borrowers
+        return may_reclaim and other.priority < pod.priority and state.compete_by_priority(pod, other)
+
+    def circle(ground: Ground) -> Suspects:
+        suspects = clearings.suspects_of(state, pod, now, among, lambda other: is_suspect(other, ground))
+        nominees = [
+            uid
+            for uid, other in state.by_state[State.NOMINATED].items()
+            if (other.group is None or other.group != entry.group)
+            and (
+                state.outranks_nominee(pod, other)
+                or (
+                    ground == "guarantee"
+                    and usage.queue_of(other.pod) is not queue
+                    and (not other.victims or usage.queue_name(other.pod) in borrowers)
+                )
+            )
+        ]
+        return clearings.with_nominees(suspects, nominees)._replace(
+            terms=Terms(state, ground, queue, idlers, own_leaving)
+        )
+
+    if idlers:
+        yield circle("idleness")
+    if may_reclaim and turns.may_claim(state, entry):
+        yield circle("guarantee")
+    yield circle("priority")

@@ -1,0 +1,1 @@
+"""What a pod is charged, which queue it belongs to, and what has been used."""
