@@ -14,7 +14,7 @@
 enum { MAX_CARDS = 32, MAX_SEATS = 512, HISTORY = 2048, QUEUES = 32, QUEUE_DEPTH = 1024 };
 
 struct card {
-    int index, minor, numa_node, nvlink_group, ecc_errors, recovery, multiprocessors;
+    int index, minor, numa_node, nvlink_group, ecc_errors, recovery, multiprocessors, encoder, decoder;
     bool lost, exclusive, mig, unlisted, pages_on_demand, has_cgroup_limits;
     uint64_t memory, reserved, context_bytes, module_bytes, kernel_bytes;
     char uuid[48], name[96];

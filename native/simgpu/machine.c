@@ -51,6 +51,8 @@ static void read_card(char *line, int index, struct card *card) {
     card->mig = number(line, " mig=", 0);
     card->ecc_errors = number(line, " ecc_errors=", 0);
     card->recovery = number(line, " recovery=", 0);
+    card->encoder = number(line, " encoder=", 0);
+    card->decoder = number(line, " decoder=", 0);
 }
 
 bool machine_read(struct machine *machine) {

@@ -13,6 +13,7 @@ from ..plugin_utils.plan.version_sets import Facts
 
 OURS = "app.kubernetes.io/part-of=gpuslice"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
+TYPES = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 IN_NAMESPACE = {
     "/apis/apps/v1": ("deployments",),
     "/apis/policy/v1": ("poddisruptionbudgets",),
@@ -57,6 +58,8 @@ class ActionModule(ClusterAction):
                     yield from self._remove(f"{collection}/{item['metadata']['name']}")
         if self.settings["uninstall_sharepods"]:
             yield from self._remove(SHAREPOD_TYPE)
+        for plural in ("gpupasses", *(("gpuqueues", "gpuhistories") * self.settings["uninstall_teams"])):
+            yield from self._remove(f"{TYPES}/{plural}.gpuslice.io")
         if not self.check_mode:
             self._await_no_pods(OURS)
             yield from lift_fences(self.cluster)

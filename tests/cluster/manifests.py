@@ -25,6 +25,7 @@ def render(template, kubernetes_minor, ca_certificate="", **variables):
     )
     environment.filters.update(
         to_json=json.dumps,
+        bool=bool,
         b64encode=lambda text: base64.b64encode(text.encode()).decode(),
         hash=lambda text, kind: hashlib.new(kind, text.encode()).hexdigest(),
     )

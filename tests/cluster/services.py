@@ -163,9 +163,7 @@ def deployed(cluster, **variables):
     with ExitStack() as stack:
         services = Services(cluster, stack, variables)
         cluster.apply(*services.render("base.yml.j2"))
-        cluster.kubectl(
-            "wait", "--for=condition=Established", "crd/sharepods.kubeshare.nthu", "--timeout=120s"
-        )
+        cluster.kubectl("wait", "--for=condition=Established", "crd", "--all", "--timeout=120s")
         yield services
 
 

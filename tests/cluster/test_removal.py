@@ -14,7 +14,11 @@ def test_everything_that_the_installer_applies_first_is_removed(services, tmp_pa
         "hosts": "localhost",
         "gather_facts": False,
         "vars": DEFAULTS
-        | {"gpuslice_kubeconfig": str(cluster.kubeconfig), "gpuslice_uninstall_sharepods": True},
+        | {
+            "gpuslice_kubeconfig": str(cluster.kubeconfig),
+            "gpuslice_uninstall_sharepods": True,
+            "gpuslice_uninstall_teams": True,
+        },
         "tasks": [{"gpuslice.cluster.remove_services": {"part": part}} for part in ("admission", "rest")],
     }
     playbook = tmp_path / "remove.yml"

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import tomlkit
+
 from tests.cluster.manifests import SHARE, pod
 from tests.cluster.nodes.breaking import await_condition, broken
 from tests.lab.binaries import architecture
@@ -194,7 +196,11 @@ def test_a_forced_uninstall_lists_its_strays_and_leaves_nothing_but_sharepods(sp
     assert lab.items("mutatingwebhookconfigurations,runtimeclasses") == []
     assert host.run("apt-mark showhold").stdout.split() == ["containerd"]
     assert host.run("find /etc /opt /run /var/lib /var/cache -maxdepth 4 -name '*gpuslice*'").stdout == ""
-    host.run("diff -r /etc/nvidia-container-runtime /root/nvidia-container-runtime")
+    # The toolkit's own upgrade has rewritten the file, without its comments.
+    now, then = (
+        host.run(f"cat /{top}/nvidia-container-runtime/config.toml").stdout for top in ("etc", "root")
+    )
+    assert tomlkit.parse(now).unwrap() == tomlkit.parse(then).unwrap()
     settings = "containerd config dump"
     assert "nvidia" not in host.run(settings).stdout
     assert "# a later note" in host.run(f"cat {SITE_CONFIG}").stdout

@@ -171,7 +171,7 @@ def replaced_surroundings(world):
 
     async def serve(app, _address, port, _tls=None):
         if port == _PORT:
-            (route,) = app.router.routes()
+            (route,) = (route for route in app.router.routes() if route.method == "POST")
             timeline.current.service.handler = route.handler
         await asyncio.Event().wait()
 
@@ -199,7 +199,11 @@ def replaced_surroundings(world):
         events: {"datetime": Datetime},
         sharepods: {"datetime": Datetime},
         scheduler_main: {**edges, "Books": books, "REGISTRY": SimpleNamespace(register=nothing)},
-        manager_main: {**edges, "ServingCertificate": lambda *_: certificate},
+        manager_main: {
+            **edges,
+            "REGISTRY": SimpleNamespace(register=nothing),
+            "ServingCertificate": lambda *_: certificate,
+        },
         containers: {
             "shares": _OnCurrentHost(timeline, "files"),
             "_started_pods": _OnCurrentHost(timeline, "started_pods"),

@@ -88,6 +88,8 @@ nvmlReturn_t check_device(nvmlDevice_t device) {
     const struct card *card = &now.cards[device->card.index];
     device->card.ecc_errors = card->ecc_errors;
     device->card.recovery = card->recovery;
+    device->card.encoder = card->encoder;
+    device->card.decoder = card->decoder;
     return card->lost ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
 

@@ -65,6 +65,24 @@ API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates)
     GIVE(rates, ((nvmlUtilization_t){.gpu = percent}));
 }
 
+/* No program can use the video engines here, so gpus.conf says how busy they are. Below 0, the card has none. */
+static nvmlReturn_t give_video_use(int percent, unsigned *use, unsigned *period_us) {
+    if (!use || !period_us) return NVML_ERROR_INVALID_ARGUMENT;
+    if (percent < 0) return NVML_ERROR_NOT_SUPPORTED;
+    *period_us = 167000;
+    GIVE(use, percent);
+}
+
+API nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned *use, unsigned *period_us) {
+    CHECK(device);
+    return give_video_use(device->card.encoder, use, period_us);
+}
+
+API nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigned *use, unsigned *period_us) {
+    CHECK(device);
+    return give_video_use(device->card.decoder, use, period_us);
+}
+
 #define LIST_USERS(device, count, out, entry)                                                 \
     CHECK(device);                                                                            \
     if (!count) return NVML_ERROR_INVALID_ARGUMENT;                                           \

@@ -11,6 +11,8 @@ __daemons_node_config:
   evict_over_memory: "{{ preflight_host.settings.evict_over_memory }}"
   driver_memory_limit: "{{ preflight_host.settings.driver_memory_limit and preflight_host.system.unified_cgroups }}"
   metrics_port: "{{ preflight_host.settings.metrics_port }}"
+  namespace: "{{ gpuslice_namespace }}"
+  open_routes: "{{ preflight_host.settings.open_routes }}"
   engine: "{{ preflight_host.engine.name }}"
   engine_socket: "{{ preflight_host.engine.socket }}"
 __daemons_files:

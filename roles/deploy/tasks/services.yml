@@ -1,5 +1,5 @@
 ---
-- name: Apply the namespace, the probes' priority class, the SharePod type and the permissions
+- name: Apply the namespace, the probes' priority class, the custom types and the permissions
   kubernetes.core.k8s:
     definition: "{{ lookup('ansible.builtin.template', 'base.yml.j2') }}"
 

@@ -13,6 +13,7 @@ gpuslice_cache_directory: ~/.cache/gpuslice
 gpuslice_wait_seconds: 300
 gpuslice_policy: pack
 gpuslice_reserve_after_seconds: 300
+gpuslice_strict_quota: false
 gpuslice_gpushare_unit: auto
 gpuslice_admission_namespaces: []
 gpuslice_extra_version_sets: {}
@@ -25,6 +26,7 @@ gpuslice_hold_kubelet: false
 gpuslice_evict_over_memory: false
 gpuslice_driver_memory_limit: true
 gpuslice_metrics_port: 9465
+gpuslice_open_routes: true
 gpuslice_log_format: text
 gpuslice_upgrade_serial: "20%"
 gpuslice_drain_seconds: 3600
@@ -32,5 +34,6 @@ gpuslice_drain_force: false
 gpuslice_migrate_back: false
 gpuslice_uninstall_force: false
 gpuslice_uninstall_sharepods: false
+gpuslice_uninstall_teams: false
 gpuslice_verify_image: ""
 gpuslice_verify_command: []

@@ -60,6 +60,11 @@ argument_specs:
         type: int
         default: 300
         description: How long a group, or a pod for whole GPUs, waits before GPUs are kept for it.
+      gpuslice_strict_quota:
+        type: bool
+        default: false
+        description: >-
+          Whether ResourceQuotas count all that a pod keeps from others, as GpuQueues do.
       gpuslice_gpushare_unit:
         type: str
         default: auto
@@ -123,6 +128,11 @@ argument_specs:
         default: 9465
         description: >-
           The node daemon's port for metrics, `gpuslice top` and `gpuslice doctor`. 0 turns it off.
+      gpuslice_open_routes:
+        type: bool
+        default: true
+        description: >-
+          Whether /metrics, /report and /about answer without a token.
       gpuslice_log_format:
         type: str
         default: text
@@ -159,6 +169,11 @@ argument_specs:
         default: false
         description: >-
           Whether uninstall.yml deletes the SharePod type, and with it every SharePod.
+      gpuslice_uninstall_teams:
+        type: bool
+        default: false
+        description: >-
+          Whether uninstall.yml deletes the GpuQueues, and the history from which reports are made.
       gpuslice_verify_image:
         type: str
         default: ""

@@ -11,15 +11,16 @@ from gpuslice.arbiter._meter import Meter
 from gpuslice.arbiter.card import Card, Process
 from gpuslice.arbiter.door import Door
 from gpuslice.core.model.limits import ShareLimits
-from gpuslice.core.node.usage import Tally, Time
+from gpuslice.core.node.usage import Tally, Time, carried_on
 from gpuslice.host import shares
-from gpuslice.host.usage import write_usage
+from gpuslice.host.usage import last_usage, write_usage
 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.05
 _REREAD_SECONDS = 1
 _TALLY_SECONDS = 1
+_ENDED_SECONDS = 600
 
 
 class House:
@@ -30,6 +31,8 @@ class House:
         self._faults: dict[str, str] = {}
         self._meter = Meter(lambda: self._cards)
         self.shares: dict[str, ShareLimits] = {}
+        self._earlier: dict[str, dict[str, Time]] = {}  # under another arbiter, or before the share ended
+        self._ended_at: dict[str, float] | None = None  # None unless a tally is kept
 
     async def follow_shares(self) -> None:
         loop, directory = asyncio.get_running_loop(), shares.shares_directory(self._root)
@@ -43,15 +46,33 @@ class House:
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def keep_tally(self) -> None:
-        while True:
-            times: dict[str, dict[str, Time]] = {name: {} for name in self.shares}
-            for uuid, card in self._cards.items():
-                for name, used in card.times().items():
-                    times[name][uuid] = used
-            endless = (kernel for uuid, card in self._cards.items() for kernel in card.endless_kernels(uuid))
-            with contextlib.suppress(OSError):  # the node daemon reports a tally that has gone stale
-                write_usage(self._root, Tally(time.monotonic(), times, tuple(endless)))
-            await asyncio.sleep(_TALLY_SECONDS)
+        """It goes on from the last arbiter's, so that a restart costs a bill nothing."""
+        if last := last_usage(self._root):
+            self._earlier = last.ended | last.shares
+        self._ended_at = dict.fromkeys(self._earlier, time.monotonic())
+        try:
+            while True:
+                self._write_tally()
+                await asyncio.sleep(_TALLY_SECONDS)
+        finally:
+            self._write_tally()
+
+    def _write_tally(self) -> None:
+        now = time.monotonic()
+        for name, at in list((self._ended_at or {}).items()):
+            if self._ended_at and name not in self.shares and now - at > _ENDED_SECONDS:
+                del self._ended_at[name], self._earlier[name]
+        ended = {name: times for name, times in self._earlier.items() if name not in self.shares}
+        endless = (kernel for uuid, card in self._cards.items() for kernel in card.endless_kernels(uuid))
+        with contextlib.suppress(OSError):  # the node daemon reports a tally that has gone stale
+            write_usage(self._root, Tally(now, self._times(), tuple(endless), ended))
+
+    def _times(self) -> dict[str, dict[str, Time]]:
+        times: dict[str, dict[str, Time]] = {name: {} for name in self.shares}
+        for uuid, card in self._cards.items():
+            for name, used in card.times().items():
+                times[name][uuid] = used
+        return {name: carried_on(self._earlier.get(name, {}), its) for name, its in times.items()}
 
     async def relay_memory_use(self) -> None:
         await self._meter.run()
@@ -84,6 +105,9 @@ class House:
             self._doors.pop(name).close()
         if found == self.shares:
             return
+        if self._ended_at is not None and (ending := self.shares.keys() - found.keys()):
+            self._earlier.update((name, times) for name, times in self._times().items() if name in ending)
+            self._ended_at.update(dict.fromkeys(ending, time.monotonic()))
         self.shares = found
         named = {gpu.uuid for share in found.values() for gpu in share.gpus}
         for uuid in named | self._cards.keys():

@@ -14,6 +14,8 @@ from gpuslice.core.model.nodes import GpuNode, gpu_node
 from gpuslice.core.model.pods import FINISHED_PHASES
 from gpuslice.core.node.usage import NodeReport
 from gpuslice.core.reports.occupancy import Tenant, is_ready, tenants_by_node
+from gpuslice.core.teams import passes
+from gpuslice.core.teams.queues import ALL_QUEUES, Membership, gpu_queue, namespace_labels
 from gpuslice.kube.api import Api, ApiError, connect_as_user
 
 T = TypeVar("T")
@@ -21,6 +23,8 @@ T = TypeVar("T")
 LIVE = ",".join(f"status.phase!={phase}" for phase in FINISHED_PHASES)
 _REPORT_SECONDS = 5
 _REPORTS_AT_ONCE = 64
+_MANAGER_SECONDS = 60
+_PASS_PAUSES = (0.5, 2)
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,63 @@ class Cluster:
 
         questions = (ask(node, is_ready(manifest)) for manifest in nodes if (node := gpu_node(manifest)))
         return dict(await asyncio.gather(*questions))
+
+    async def ask_manager(self, namespace: str, route: str, **query: str) -> str | None:
+        """About one namespace, or all if that is empty. None without the right to its pass."""
+        for pause in (*_PASS_PAUSES, None):
+            if namespace:
+                held = await self.may_get(path_of("gpupasses", namespace, passes.NAME, passes.GROUP))
+            else:
+                held = await self._pass_for_all()
+            if held is None:
+                break
+            service = (
+                path_of("services", held["spec"]["managerNamespace"]) + "/https:gpuslice-manager:webhook"
+            )
+            try:
+                return await self.api.text(
+                    f"{service}/proxy/teams/{route}",
+                    _MANAGER_SECONDS,
+                    query,
+                    {passes.HEADER: held["spec"]["secret"]},
+                )
+            except ApiError as error:
+                if pause is None or error.status not in (403, 429):  # the pass may just have been renewed
+                    raise Refusal(
+                        f"gpuslice's manager does not answer ({error}); run `gpuslice doctor`"
+                    ) from error
+                await asyncio.sleep(pause)
+        return None
+
+    async def _pass_for_all(self) -> Json | None:
+        held = await self.listed(f"{passes.GROUP}/gpupasses")
+        return next((p for p in held if p["metadata"]["namespace"] == p["spec"]["managerNamespace"]), None)
+
+    async def listed(self, path: str, fields: str = "") -> list[Json]:
+        """Empty if it is forbidden, or of a kind that the cluster does not have."""
+        try:
+            return await self.api.list(path, fields)
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return []
+
+    async def visible(self, plural: str, group: str = "/api/v1", fields: str = "") -> list[Json]:
+        """Of all namespaces, or else of the user's own."""
+        everywhere = await self.may_list(path_of(plural, "", "", group), fields)
+        return (
+            await self.listed(path_of(plural, self.namespace, "", group), fields)
+            if everywhere is None
+            else everywhere
+        )
+
+    async def membership(self) -> Membership:
+        membership = Membership()
+        for item in await self.listed(ALL_QUEUES):
+            membership.observe_queue(None, gpu_queue(item))
+        for item in await self.listed("/api/v1/namespaces") if membership.queues else ():
+            membership.observe_namespace(None, namespace_labels(item))
+        return membership
 
 
 def path_of(kind: str, namespace: str, name: str = "", group: str = "/api/v1") -> str:

@@ -72,11 +72,26 @@ def plan(
         Path | None, typer.Option(metavar="OUT.png", help="Draw allocation against demand.")
     ] = None,
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o")] = "text",
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Let pods come and go at the table's times.")
+    ] = False,
+    queues: Annotated[str | None, typer.Option(metavar="FILE", help="GpuQueues, for --replay.")] = None,
+    timeline: Annotated[
+        Path | None, typer.Option(metavar="OUT.csv", help="Write time,pod,event,node,gpus.")
+    ] = None,
 ) -> None:
     """Say what would fit on some nodes, with the scheduler's own placement."""
     from gpuslice.cli.plan import Choices, plan
 
-    plan(nodes, pods, Choices(policy, inflate, seed, spread_cpu_pods, placements, plot, output == "json"))
+    choices = Choices(policy, inflate, seed, spread_cpu_pods, placements, plot, output == "json")
+    if replay:
+        from gpuslice.cli._replay import replay as run_replay
+
+        run_replay(nodes, pods, queues, timeline, choices)
+    elif queues or timeline:
+        raise Refusal("--queues and --timeline are for pods that come and go; add --replay")
+    else:
+        plan(nodes, pods, choices)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

@@ -39,7 +39,16 @@ def _names_of(kind: str) -> Callable[[typer.Context, str], list[str]]:
 
 
 Pod = Annotated[
-    str, typer.Argument(metavar="POD", help="A pod or a SharePod.", autocompletion=_names_of("pods"))
+    str,
+    typer.Argument(
+        metavar="POD",
+        help="A pod, a SharePod, or a workload such as deploy/x, job/x or sts/x.",
+        autocompletion=_names_of("pods"),
+        show_default=False,
+    ),
+]
+Selector = Annotated[
+    str | None, typer.Option("--selector", "-l", metavar="LABELS", help="The pods with these labels.")
 ]
 Node = Annotated[str, typer.Argument(metavar="NODE", autocompletion=_names_of("nodes"), show_default=False)]
 Card = Annotated[str, typer.Argument(metavar="GPU", help="Its index or UUID.")]
@@ -64,6 +73,7 @@ def status(
     output: Output = "text",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    waiting: Annotated[bool, typer.Option("--waiting", help="List the pods that wait, and why.")] = False,
 ) -> None:
     """Show each GPU, what is booked of it, and its tenants. With -n, only that namespace's are listed."""
     from gpuslice.cli.status import show_status
@@ -72,7 +82,7 @@ def status(
         kubeconfig,
         context,
         namespace,
-        lambda cluster: show_status(cluster, node, "" if everywhere else namespace or "", output),
+        lambda cluster: show_status(cluster, node, "" if everywhere else namespace or "", output, waiting),
     )
 
 
@@ -103,16 +113,50 @@ def top(
 
 @app.command()
 def why(
-    pod: Pod,
+    pod: Pod = "",
     namespace: Namespace = None,
     output: Output = "text",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    selector: Selector = None,
 ) -> None:
     """Say why a pod waits, fails or restarts, and what to do. Exits 1 if it finds a cause."""
     from gpuslice.cli.why import explain
 
-    _run(kubeconfig, context, namespace, lambda cluster: explain(cluster, pod, output))
+    _run(kubeconfig, context, namespace, lambda cluster: explain(cluster, pod, output, selector))
+
+
+@app.command()
+def report(
+    since: Annotated[
+        str, typer.Option(metavar="WHEN", help="How long ago, or a time in UTC such as 2030-01-01.")
+    ] = "7d",
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Default: now.")] = None,
+    by: Annotated[
+        str, typer.Option(metavar="WHAT", help="namespace, queue, model, workload or label:KEY.")
+    ] = "namespace",
+    price: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL=PRICE", help="Of a GPU-hour; may be repeated.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw booked against used.")] = None,
+    namespace: Namespace = None,
+    everywhere: Everywhere = False,
+    output: Annotated[Literal["text", "csv", "json", "yaml"], typer.Option("--output", "-o")] = "text",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show the GPU time that was booked and used, and its cost. With -n, only that namespace's."""
+    from gpuslice.cli._files import check_paths
+    from gpuslice.cli._report import question_of, show_report
+
+    question = question_of(since, until, by, price or (), "" if everywhere else namespace or "")
+    check_paths([], [], plot)
+    _run(
+        kubeconfig,
+        context,
+        namespace,
+        lambda cluster: show_report(cluster, question, everywhere, output, plot),
+    )
 
 
 @app.command()
@@ -133,7 +177,7 @@ def doctor(
 
 @app.command()
 def resize(
-    pod: Pod,
+    pod: Pod = "",
     milligpu: Annotated[
         str | None, typer.Option(metavar="R", help="Guaranteed thousandths of a GPU's time.")
     ] = None,
@@ -149,12 +193,18 @@ def resize(
     output: Output = "text",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    selector: Selector = None,
 ) -> None:
-    """Change a running pod's share, with no restart. Exits 1 if that is refused."""
+    """Change the share of a pod or a workload, with no restart. Exits 1 if that is refused."""
     from gpuslice.cli.changes import resize
 
     figures = {"milligpu": milligpu, "limit": limit, "memory": memory, "container": container}
-    _run(kubeconfig, context, namespace, lambda cluster: resize(cluster, pod, figures, timeout, output))
+    _run(
+        kubeconfig,
+        context,
+        namespace,
+        lambda cluster: resize(cluster, pod, figures, timeout, output, selector),
+    )
 
 
 @app.command()

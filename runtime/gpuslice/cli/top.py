@@ -5,28 +5,32 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 
+import msgspec
+
 from gpuslice.cli.cluster import LIVE, Cluster, path_of
 from gpuslice.cli.output import bar, gib, note, percent, print_document, table
+from gpuslice.core.model.durations import format_duration
 from gpuslice.core.model.errors import Refusal
 from gpuslice.core.model.manifest import Json
 from gpuslice.core.model.quantity import FULL
 from gpuslice.core.node.usage import RECENT_SECONDS, NodeReport, ShareUse, rewound
 from gpuslice.core.reports.occupancy import tenants_by_node
+from gpuslice.core.teams.bill import moment
 
 Reports = Mapping[str, NodeReport | str | None]
 
 _IDLE_BELOW_MILLIGPU = 5
-_NO_FIGURES = "Live use takes the right to list nodes and to get nodes/proxy, and a gpuslice_metrics_port."
+_NO_FIGURES = (
+    "Live use takes a gpuslice_metrics_port, and the right to view the namespace or to get nodes/proxy."
+)
 
 
 async def show_top(cluster: Cluster, namespace: str, interval: float, once: bool, form: str) -> None:
     """`namespace` is empty for all."""
     live = not once and sys.stdout.isatty() and form in ("text", "wide")
     nodes = await cluster.may_list("/api/v1/nodes")
-    began, after = time.monotonic(), await _reports(cluster, nodes or [], namespace)
-    if nodes is None or (
-        None in after.values() and not any(isinstance(r, NodeReport) for r in after.values())
-    ):
+    began, after = time.monotonic(), await _reports(cluster, nodes, namespace)
+    if after is None:
         await _show_shares_alone(cluster, namespace, form)
         return
     # The daemons remember that long, which spares the first view a wait and a second round of questions.
@@ -34,7 +38,7 @@ async def show_top(cluster: Cluster, namespace: str, interval: float, once: bool
     while True:
         if before is None:
             await asyncio.sleep(began + interval - time.monotonic())
-            began, before, after = time.monotonic(), after, await _reports(cluster, nodes, namespace)
+            began, before, after = time.monotonic(), after, await _reports(cluster, nodes, namespace) or {}
         shares = [share for share in _rates(before, after) if namespace in ("", share["namespace"])]
         if not print_document({"shares": shares}, form):
             print(
@@ -59,7 +63,17 @@ def _rewound(reports: Reports) -> Reports | None:
     return {node: rewound(report) for node, report in answered.items()}
 
 
-async def _reports(cluster: Cluster, nodes: list[Json], namespace: str) -> Reports:
+async def _reports(cluster: Cluster, nodes: list[Json] | None, namespace: str) -> Reports | None:
+    """Through the manager if the nodes cannot be asked. None if neither way is open to the user."""
+    if nodes is not None:
+        found = await _from_nodes(cluster, nodes, namespace)
+        if None not in found.values() or any(isinstance(each, NodeReport) for each in found.values()):
+            return found
+    text = await cluster.ask_manager(namespace, "use", of=namespace)
+    return None if text is None else msgspec.json.decode(text, type=dict[str, NodeReport | str])
+
+
+async def _from_nodes(cluster: Cluster, nodes: list[Json], namespace: str) -> Reports:
     """Only from the nodes that hold the namespace's pods, if the user may see which those are."""
     if namespace and nodes:
         pods = await cluster.may_list(path_of("pods", namespace), LIVE, metadata_only=True)
@@ -141,6 +155,8 @@ def _share(node: str, use: ShareUse, used: int | None = None, throttled: int | N
         "memory_bytes": use.memory_limit_bytes,
         "refused_allocations": use.refusals,
         "idle": None if used is None else used < _IDLE_BELOW_MILLIGPU and not throttled,
+        "idle_since": None if use.idle_since is None else moment(use.idle_since),
+        "idle_seconds": None if use.idle_since is None else max(int(time.time()) - use.idle_since, 0),
     }
 
 
@@ -156,6 +172,7 @@ def _rows(shares: list[Json], wide: bool) -> Iterator[list[object]]:
         "LIMIT",
         "THROTTLED",
         "MEMORY (GiB)",
+        "IDLE FOR",
         "STATE",
     ]
     for share in shares:
@@ -169,6 +186,7 @@ def _rows(shares: list[Json], wide: bool) -> Iterator[list[object]]:
             *(percent(share["milligpu"]), percent(share["milligpu_limit"])),
             "-" if throttled is None else percent(throttled),
             f"-/{gib(most)}" if memory is None else f"{bar(memory, most)} {gib(memory)}/{gib(most)}",
+            "-" if share["idle_seconds"] is None else format_duration(share["idle_seconds"]),
             {None: "-", True: "idle", False: "busy"}[share["idle"]],
         ]
 

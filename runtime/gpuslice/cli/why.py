@@ -2,53 +2,121 @@
 
 import asyncio
 import textwrap
+from collections import Counter
+from collections.abc import Iterable
 
+from gpuslice.cli._workloads import Target, target_of
 from gpuslice.cli.cluster import Cluster, path_of
 from gpuslice.cli.output import print_document, table
 from gpuslice.cli.terminal import plain
 from gpuslice.core.admission import sharepod
 from gpuslice.core.model.errors import Refusal
 from gpuslice.core.model.manifest import Json
+from gpuslice.core.model.owners import workload_of
+from gpuslice.core.model.pods import any_pod
 from gpuslice.core.model.quantity import format_memory
 from gpuslice.core.node.usage import NodeReport
 from gpuslice.core.reports import why_pod
+from gpuslice.core.reports.in_the_way import Surroundings, surplus_of
+from gpuslice.core.reports.occupancy import condition_of
+from gpuslice.core.reports.uncreated import uncreated
 from gpuslice.core.reports.why_nodes import chances
+from gpuslice.core.resize.quotas import gpu_quota
 
 _KINDS = ("", "pod", "pods", "po", "sharepod", "sharepods", "shp")
 _NODES_NAMED = 5
+_MOST_EXPLAINED = 20  # of a workload's pods, those in trouble first
 
 
 def pod_name(argument: str) -> str:
     """A SharePod and its pod have one name."""
     kind, _, name = argument.rpartition("/")
     if not name or kind.lower().partition(".")[0] not in _KINDS:
-        raise Refusal(f"{argument!r} is not a pod or a SharePod; write NAME, and give a namespace with -n")
+        raise Refusal(
+            f"{argument!r} is not a pod or a SharePod; "
+            "write NAME or deploy/NAME, and give a namespace with -n"
+        )
     return name
 
 
-async def explain(cluster: Cluster, argument: str, form: str) -> int:
+async def explain(cluster: Cluster, argument: str, form: str, selector: str | None = None) -> int:
+    if target := await target_of(cluster, argument, selector):
+        return await _explain_many(cluster, target, form)
     name = pod_name(argument)
-    report: Json = {"namespace": cluster.namespace, "name": name, "ruled_out": {}, "largest_shares": []}
     if pod := await cluster.api.find(path_of("pods", cluster.namespace, name)):
-        report["summary"], findings = why_pod.summary(pod), await _findings(cluster, pod)
-        if not pod["spec"].get("nodeName"):
-            nodes, (tenants, whole) = await asyncio.gather(
-                cluster.may_list("/api/v1/nodes"), cluster.tenants("spec.nodeName!=")
-            )
-            if nodes and whole:
-                report["ruled_out"], report["largest_shares"] = chances(pod, nodes, tenants)
+        report = await _about_pod(cluster, pod)
     elif owner := await cluster.may_get(
         path_of("sharepods", cluster.namespace, name, f"/apis/{sharepod.API_VERSION}")
     ):
-        report["summary"], findings = "is a SharePod without a pod", why_pod.sharepod_findings(owner)
+        report = _report(cluster, name, "is a SharePod without a pod", why_pod.sharepod_findings(owner))
     else:
         raise Refusal(
             f"there is no pod or SharePod {name} in {cluster.namespace}; give another namespace with -n"
         )
-    report["findings"] = [finding._asdict() for finding in findings]
     if not print_document(report, form):
-        _print(report, None if form == "wide" else _NODES_NAMED)
-    return 1 if findings else 0
+        _print(report, form)
+    return 1 if report["findings"] else 0
+
+
+def _report(cluster: Cluster, name: str, summary: str, findings: Iterable[why_pod.Finding]) -> Json:
+    return {
+        "namespace": cluster.namespace,
+        "name": name,
+        "ruled_out": {},
+        "largest_shares": [],
+        "summary": summary,
+        "findings": [finding._asdict() for finding in findings],
+    }
+
+
+async def _about_pod(cluster: Cluster, pod: Json) -> Json:
+    report = _report(cluster, pod["metadata"]["name"], why_pod.summary(pod), await _findings(cluster, pod))
+    stored = any_pod(pod)
+    if stored.node or not (stored.request and stored.request.shares):
+        return report
+    nodes, (tenants, whole), membership, quotas = await asyncio.gather(
+        cluster.may_list("/api/v1/nodes"),
+        cluster.tenants("spec.nodeName!="),
+        cluster.membership(),
+        cluster.listed(path_of("resourcequotas", cluster.namespace)),
+    )
+    if nodes and whole:
+        around = Surroundings(pod, nodes, tenants, membership)
+        report["ruled_out"], largest = chances(pod, nodes, tenants)
+        report["largest_shares"] = around.allowed(
+            largest, [*filter(None, map(gpu_quota, quotas))], surplus_of(stored, tenants)
+        )
+        report["findings"] += [finding._asdict() for finding in around.findings()]
+    return report
+
+
+async def _explain_many(cluster: Cluster, target: Target, form: str) -> int:
+    """Of pods that wait for one reason, one is explained."""
+    owners = [(workload.kind, owner) for workload, owner in target.owners if workload.kind != "deployment"]
+    if deployments := {workload for workload, _ in target.owners if workload.kind == "deployment"}:
+        sets = await cluster.listed(path_of("replicasets", cluster.namespace, "", "/apis/apps/v1"))
+        owners += [("replicaset", each) for each in sets if workload_of(each["metadata"]) in deployments]
+    events = await cluster.listed(path_of("events", cluster.namespace), "reason=FailedCreate")
+    phases = Counter(pod["status"].get("phase", "Pending") for pod in target.pods)
+    summary = (
+        "has " + (", ".join(f"{count} {phase}" for phase, count in sorted(phases.items())) or "no") + " pods"
+    )
+    report = _report(cluster, target.name, summary, (each.finding for each in uncreated(owners, events)))
+    alike: dict[object, list[Json]] = {}
+    for pod in sorted(target.pods, key=lambda pod: not why_pod.pod_findings(pod, (), None, ())):
+        waits_for = not pod["spec"].get("nodeName") and condition_of(pod, "PodScheduled").get("message", "?")
+        alike.setdefault(waits_for or pod["metadata"]["uid"], []).append(pod)
+    report["pods"] = [
+        await _about_pod(cluster, first) | {"alike": [pod["metadata"]["name"] for pod in rest]}
+        for first, *rest in list(alike.values())[:_MOST_EXPLAINED]
+    ]
+    troubled = [each for each in report["pods"] if each["findings"]]
+    if not print_document(report, form):
+        _print(report, form, is_well=not report["findings"] and not troubled)
+        for each in troubled:
+            print()
+            _print(each, form)
+    return 1 if report["findings"] or troubled else 0
 
 
 async def _findings(cluster: Cluster, pod: Json) -> list[why_pod.Finding]:
@@ -65,11 +133,14 @@ async def _findings(cluster: Cluster, pod: Json) -> list[why_pod.Finding]:
     return why_pod.pod_findings(pod, events, node, own)
 
 
-def _print(report: Json, most_nodes: int | None) -> None:
+def _print(report: Json, form: str, is_well: bool = True) -> None:
+    most_nodes = None if form == "wide" else _NODES_NAMED
     print(
         plain(
             f"{report['namespace']}/{report['name']} "
-            f"{report['summary']}.{' Nothing is wrong with it.' * (not report['findings'])}"
+            f"{report['summary']}.{' Nothing is wrong with it.' * (is_well and not report['findings'])}"
+            + f" So are {len(report.get('alike', ()))} more, for the same reason."
+            * bool(report.get("alike"))
         )
     )
     for finding in report["findings"]:

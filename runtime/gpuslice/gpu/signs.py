@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import pynvml
@@ -38,6 +39,13 @@ class XidListener:
         return tuple(self._heard.pop(uuid, ()))
 
 
+def _engine_percent(reader: Callable[[object], list[int]], handle: object) -> int:
+    try:
+        return reader(handle)[0]
+    except pynvml.NVMLError_NotSupported:  # the card has no such engine
+        return 0
+
+
 def read_signs(index: int, uuid: str, listener: XidListener) -> Signs:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
     figures: dict[str, Any] = {}
@@ -55,4 +63,7 @@ def read_signs(index: int, uuid: str, listener: XidListener) -> Signs:
         figures["used_bytes"] = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2).used
     with contextlib.suppress(pynvml.NVMLError):
         figures["lists_processes"] = all(size is not None for _, size in entries(handle, "Compute"))
+    with contextlib.suppress(pynvml.NVMLError):
+        readers = pynvml.nvmlDeviceGetEncoderUtilization, pynvml.nvmlDeviceGetDecoderUtilization
+        figures["video_percent"] = max(_engine_percent(reader, handle) for reader in readers)
     return Signs(pynvml.nvmlDeviceGetMinorNumber(handle), listener.take(uuid, handle), **figures)

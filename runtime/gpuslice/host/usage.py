@@ -16,10 +16,14 @@ def write_usage(root: Path, tally: Tally) -> None:
     write_atomically(root / "usage.json", records.encode(tally).encode(), durable=False)
 
 
-def read_usage(root: Path) -> Tally | None:
-    """None unless an arbiter is at work."""
+def last_usage(root: Path) -> Tally | None:
     try:
-        tally = records.decode(Tally, "usage.json", (root / "usage.json").read_text())
+        return records.decode(Tally, "usage.json", (root / "usage.json").read_text())
     except (OSError, Refusal):
         return None
-    return tally if time.monotonic() - tally.at < _STALE_SECONDS else None
+
+
+def read_usage(root: Path) -> Tally | None:
+    """None unless an arbiter is at work."""
+    tally = last_usage(root)
+    return tally if tally and time.monotonic() - tally.at < _STALE_SECONDS else None

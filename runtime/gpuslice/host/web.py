@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Callable
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, disable_created_metrics, generate_latest
 
 from gpuslice.host.release import release_id
@@ -32,8 +33,11 @@ def is_listening(address: str | None, port: int) -> bool:
     return False
 
 
-def health_app(is_ready: Callable[[], bool]) -> web.Application:
-    """A service's jobs end together, so an answer on /healthz shows that all run and that none blocks."""
+def health_app(
+    is_ready: Callable[[], bool], guard: Callable[[Handler], Handler] | None = None
+) -> web.Application:
+    """A service's jobs end together, so an answer on /healthz shows that all run and that none blocks.
+    `guard` goes before the routes that name pods."""
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -49,6 +53,7 @@ def health_app(is_ready: Callable[[], bool]) -> web.Application:
 
     disable_created_metrics()  # type: ignore[no-untyped-call]
     app = web.Application()
-    routes = {"/healthz": alive, "/readyz": ready, "/metrics": metrics, "/about": about}
-    app.add_routes([web.get(path, handler) for path, handler in routes.items()])
+    app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready)])
+    for path, handler in (("/metrics", metrics), ("/about", about)):
+        app.router.add_get(path, guard(handler) if guard else handler)
     return app

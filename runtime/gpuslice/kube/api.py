@@ -55,8 +55,14 @@ class Api:
                 return None
             raise
 
-    async def text(self, path: str, seconds: float, params: Mapping[str, str] | None = None) -> str:
-        async with self._open("GET", path, None, params or {}, seconds, {}) as response:
+    async def text(
+        self,
+        path: str,
+        seconds: float,
+        params: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> str:
+        async with self._open("GET", path, None, params or {}, seconds, headers or {}) as response:
             return (await response.read()).decode(errors="replace")
 
     async def list(self, path: str, fields: str = "", metadata_only: bool = False) -> builtins.list[Json]:

@@ -39,6 +39,7 @@ class Mirror(Generic[T]):
     ) -> None:
         self.items: dict[str, T] = {}
         self.synced = asyncio.Event()
+        self.following_since: float | None = None  # with no error since
         self._api, self._path, self._reduce, self._on_change = api, path, reduce, on_change
         selectors = {"fieldSelector": fields, "labelSelector": labels}
         self._selector = {key: selector for key, selector in selectors.items() if selector}
@@ -68,6 +69,7 @@ class Mirror(Generic[T]):
                 await self._watch()
                 complaint = ""
             except ApiError as error:
+                self.following_since = None
                 if error.status:  # whatever the server objects to, a fresh list is the way back
                     self._version = ""
                 if self._optional and error.status in (403, 404):
@@ -101,7 +103,7 @@ class Mirror(Generic[T]):
             self._store(uid, None)
         for uid, item in found.items():
             self._store(uid, item)
-        self._version = page["metadata"]["resourceVersion"]
+        self._version, self.following_since = page["metadata"]["resourceVersion"], time.monotonic()
         if not self._restart.is_set():
             self.synced.set()
 
@@ -123,6 +125,8 @@ class Mirror(Generic[T]):
                 if kind != "BOOKMARK":
                     self._store(item["metadata"]["uid"], None if kind == "DELETED" else self._reduce(item))
                 self._version = item["metadata"]["resourceVersion"]
+                self.following_since = self.following_since or time.monotonic()
+        self.following_since = self.following_since or time.monotonic()
 
     def _store(self, uid: str, new: T | None) -> None:
         old = self.items.get(uid)

@@ -3,12 +3,19 @@
 import argparse
 from pathlib import Path
 
+import aiohttp
+from prometheus_client import REGISTRY
+
 from gpuslice.core.admission.dialects.base import Settings
+from gpuslice.core.model import names
 from gpuslice.core.model.manifest import Json
 from gpuslice.core.model.pods import PodId
 from gpuslice.host.web import health_app, is_listening, serve
 from gpuslice.kube.api import connect
+from gpuslice.kube.callers import Callers
 from gpuslice.kube.mirror import Mirror
+from gpuslice.manager._nodes import Daemon, daemon_of
+from gpuslice.manager._teams import Teams
 from gpuslice.manager.certificates import ServingCertificate
 from gpuslice.manager.missed import MissedPodReporter, sight_missed_pod
 from gpuslice.manager.rejected import RejectedPodSweeper, sight_rejected_pod
@@ -19,18 +26,29 @@ from gpuslice.manager.sharepods import (
     sight_owned_pod,
     sight_sharepod,
 )
-from gpuslice.manager.webhook import Webhook, card_sizes
+from gpuslice.manager.webhook import Webhook, card_bytes
 from gpuslice.service import configure_logging, run_service, run_together
 
 PodNews = tuple[Sighting | None, PodId | None, PodId | None]  # owned, missed and rejected
+_Home = tuple[str, str]  # a GPU pod's namespace and node
+_Cards = tuple[frozenset[int] | None, Daemon | None]
+
+# A caller of `main` need not know the options that the first release lacked.
+_LATER_OPTIONS = {
+    "strict_quota": False,
+    "close_routes": False,
+    "node_token_file": Path("/var/run/secrets/gpuslice/token"),
+}
 
 
 async def main(arguments: argparse.Namespace) -> None:
     scheduler_user = f"system:serviceaccount:{arguments.namespace}:gpuslice-scheduler"
-    webhook = Webhook(Settings(arguments.gpushare_unit), scheduler_user)
+    arguments = argparse.Namespace(**_LATER_OPTIONS | vars(arguments))
+    webhook = Webhook(Settings(arguments.gpushare_unit), scheduler_user, arguments.strict_quota)
     host = arguments.host_name or f"gpuslice-manager.{arguments.namespace}.svc"
     certificate = ServingCertificate(arguments.ca_directory, host)
-    async with connect(arguments.kubeconfig) as api:
+    async with connect(arguments.kubeconfig) as api, aiohttp.ClientSession() as session:
+        teams = Teams(api, session, webhook, arguments.namespace, arguments.node_token_file)
         controller, reporter, sweeper = (
             SharePodController(api),
             MissedPodReporter(api),
@@ -54,20 +72,44 @@ async def main(arguments: argparse.Namespace) -> None:
             if rejected:
                 sweeper.queue.add(rejected)
 
+        def sight_any_pod(pod: Json) -> tuple[PodNews | None, _Home | None] | None:
+            metadata = pod["metadata"]
+            has_gpus = metadata.get("annotations", {}).keys() & {names.REQUEST, names.PLACEMENT}
+            both = (
+                sight_pod(pod),
+                (metadata["namespace"], pod["spec"].get("nodeName", "")) if has_gpus else None,
+            )
+            return both if any(both) else None
+
+        def observe_any_pod(*change: tuple[PodNews | None, _Home | None] | None) -> None:
+            (old, old_home), (new, new_home) = (each or (None, None) for each in change)
+            teams.routes.observe_home(old_home, new_home)
+            if old != new:
+                observe_pod(old, new)
+
+        def observe_node(*change: _Cards | None) -> None:
+            (old, old_daemon), (new, new_daemon) = (each or (None, None) for each in change)
+            webhook.observe_card_bytes(old, new)
+            teams.daemons.observe(old_daemon, new_daemon)
+
         def sight_served_sharepod(sharepod: Json) -> Sighting | None:
             return sight_sharepod(sharepod) if served(sharepod) else None
 
+        guard = Callers(api, arguments.namespace).readers_only if arguments.close_routes else None
         await run_together(
             serve(webhook.app, arguments.address, arguments.port, certificate.tls),
             # The webhook works without the watches, and is needed most when the API server is struggling.
             serve(
-                health_app(lambda: is_listening(arguments.address, arguments.port)),
+                health_app(lambda: is_listening(arguments.address, arguments.port), guard),
                 arguments.address,
                 arguments.health_port,
             ),
             certificate.keep_fresh(),
-            Mirror(api, "/api/v1/nodes", card_sizes, webhook.observe_cards).run(),
-            Mirror(api, "/api/v1/pods", sight_pod, observe_pod).run(),
+            Mirror(
+                api, "/api/v1/nodes", lambda node: (card_bytes(node), daemon_of(node)), observe_node
+            ).run(),
+            Mirror(api, "/api/v1/pods", sight_any_pod, observe_any_pod).run(),
+            teams.run(REGISTRY.register),
             Mirror(api, ALL_SHAREPODS, sight_served_sharepod, controller.observe).run(),
             controller.run(),
             reporter.run(),
@@ -90,5 +132,9 @@ if __name__ == "__main__":
     parser.add_argument("--address", help="default: every address")
     parser.add_argument("--port", type=int, default=8443)
     parser.add_argument("--health-port", type=int, default=8081)
+    parser.add_argument("--strict-quota", action="store_true", help="ResourceQuotas count the whole charge")
+    parser.add_argument("--close-routes", action="store_true", help="/metrics and /about check who asks")
+    parser.add_argument("--node-token-file", type=Path, help="its token for the audience gpuslice-node")
+    parser.set_defaults(**_LATER_OPTIONS)
     configure_logging()
     run_service(main(parser.parse_args()))

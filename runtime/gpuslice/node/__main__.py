@@ -7,8 +7,11 @@ from pathlib import Path
 from gpuslice.core.model import names
 from gpuslice.core.model.errors import Refusal
 from gpuslice.kube.api import connect
+from gpuslice.kube.callers import Callers
+from gpuslice.node._accounts import Accountant
 from gpuslice.node._endless import report_endless_kernels
 from gpuslice.node._fences import Fences
+from gpuslice.node._idleness import Idleness
 from gpuslice.node._outsiders import report_outsiders
 from gpuslice.node.config import NodeConfig, read_config
 from gpuslice.node.deviceplugin.plugin import DevicePlugin
@@ -16,7 +19,7 @@ from gpuslice.node.prepare.containers import Containers, Delivery
 from gpuslice.node.prepare.specs import SpecDirectory
 from gpuslice.node.prepare.tokens import TokenDirectory
 from gpuslice.node.publisher import Publisher
-from gpuslice.node.reporting import Reporter
+from gpuslice.node.reporting import Reporter, TeamParts
 from gpuslice.node.resizing import Resizer
 from gpuslice.node.survey import InventoryKeeper
 from gpuslice.node.watchdog import report_crash, report_health, report_overuse
@@ -40,7 +43,9 @@ async def main(config: NodeConfig) -> None:
     if config.injection == "devices":
         delivery = TokenDirectory(config.run_directory, lambda: keeper.signs)
     async with connect(config.kubeconfig) as api:
-        containers = Containers(config, api, delivery, lambda: keeper.inventory)
+        accountant = Accountant(config.state_directory, config.run_directory, keeper)
+        containers = Containers(config, api, delivery, lambda: keeper.inventory, accountant.note_pod)
+        idleness = Idleness(api, keeper, containers.pods, config.run_directory)
         pods = containers.pods.items
         slots = DevicePlugin(config, names.SLOT, SLOTS, containers.pre_start)
         whole_gpus = DevicePlugin(config, names.WHOLE_GPU, len(keeper.inventory.gpus), containers.pre_start)
@@ -63,7 +68,15 @@ async def main(config: NodeConfig) -> None:
             report_endless_kernels(api, pods, config.run_directory),
             Resizer(api, keeper, containers).run(),
             *([fences.run()] if config.driver_memory_limit else []),
-            Reporter(config, keeper, pods, publisher).run(),
+            accountant.run(containers.pods),
+            idleness.run(),
+            Reporter(
+                config,
+                keeper,
+                pods,
+                publisher,
+                TeamParts(accountant, idleness, Callers(api, config.namespace)),
+            ).run(),
         )
         try:
             await jobs

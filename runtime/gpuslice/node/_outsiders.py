@@ -32,7 +32,7 @@ async def report_outsiders(api: Api, keeper: InventoryKeeper, pods: Mapping[str,
         await asyncio.sleep(_PAUSE_SECONDS)
         if keeper.surveyed_at != judged_at:
             judged_at = keeper.surveyed_at
-            found = (name for name, used in keeper.share_memory.items() if _has_outsider(root, name, used))
+            found = (name for name, used in keeper.share_memory.items() if has_outsider(root, name, used))
             streaks = {name: streaks.get(name, 0) + 1 for name in found}
         owners = {share_owner_uid(name) for name, streak in streaks.items() if streak >= _LASTING_SURVEYS}
         for uid in (owners & pods.keys()) - told:
@@ -44,7 +44,7 @@ async def report_outsiders(api: Api, keeper: InventoryKeeper, pods: Mapping[str,
         await outbox.flush()
 
 
-def _has_outsider(root: Path, share: str, used: ProcessMemory) -> bool:
+def has_outsider(root: Path, share: str, used: ProcessMemory) -> bool:
     listed = max(map(len, used.values()), default=0)
     with contextlib.suppress(OSError, ValueError):  # the share has gone, or is none of ours
         return hooked_processes(share_directory(root, share), listed) < listed

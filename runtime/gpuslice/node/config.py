@@ -24,6 +24,8 @@ _SCHEMA = {
         "evict_over_memory": {"type": "boolean"},
         "driver_memory_limit": {"type": "boolean"},
         "metrics_port": {"type": "integer", "minimum": 0, "maximum": 65535},
+        "namespace": {"type": "string"},
+        "open_routes": {"type": "boolean"},
         "plugin_directory": _PATH,
         "cdi_directory": _PATH,
         "run_directory": _PATH,
@@ -49,6 +51,8 @@ class NodeConfig:
     run_directory: Path = Path("/run/gpuslice")
     state_directory: Path = Path("/var/lib/gpuslice")
     driver_memory_limit: bool = True
+    namespace: str = "gpuslice-system"  # the manager's
+    open_routes: bool = True
 
 
 def read_config(path: Path) -> NodeConfig:

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from aiohttp import web
 from prometheus_client.core import REGISTRY, CounterMetricFamily, GaugeMetricFamily, Metric
@@ -14,11 +16,15 @@ from gpuslice.core.model.ledger import gpu_states
 from gpuslice.core.model.nodes import gpu_node
 from gpuslice.core.model.pods import GpuPod
 from gpuslice.core.model.quantity import FULL
+from gpuslice.core.node.idleness import idle_since, key_of
 from gpuslice.core.node.start_check import share_name
 from gpuslice.core.node.usage import NodeReport, ShareUse, Tally, Time, recent_before
 from gpuslice.host import shares
 from gpuslice.host.usage import ARBITER_ERRORS, read_usage
 from gpuslice.host.web import health_app, serve
+from gpuslice.kube.callers import Callers
+from gpuslice.node._accounts import Accountant
+from gpuslice.node._idleness import Idleness
 from gpuslice.node.config import NodeConfig
 from gpuslice.node.publisher import Publisher
 from gpuslice.node.survey import InventoryKeeper
@@ -48,13 +54,26 @@ _SHARE_METRICS = {
     "gpu_seconds_total": "GPU time used. Not for whole GPUs.",
     "throttled_seconds_total": "Time spent waiting for a turn. Not for whole GPUs.",
     "refused_allocations_total": "Allocations that the hook refused.",
+    "idle_seconds": "How long it has not used the GPU. Absent while it does, or that is not known.",
 }
+
+
+class TeamParts(NamedTuple):
+    accountant: Accountant
+    idleness: Idleness
+    callers: Callers
 
 
 class Reporter(Collector):
     def __init__(
-        self, config: NodeConfig, keeper: InventoryKeeper, pods: Mapping[str, GpuPod], publisher: Publisher
+        self,
+        config: NodeConfig,
+        keeper: InventoryKeeper,
+        pods: Mapping[str, GpuPod],
+        publisher: Publisher,
+        teams: TeamParts | None = None,
     ) -> None:
+        self._teams = teams
         self._config, self._keeper, self._pods, self._publisher = config, keeper, pods, publisher
         self._history: deque[Tally] = deque(maxlen=_SAMPLES_KEPT)
 
@@ -75,8 +94,12 @@ class Reporter(Collector):
         REGISTRY.register(self)
         complained = False
         while self._config.metrics_port:
-            app = health_app(lambda: not self._publisher.faults())
-            app.router.add_get("/report", report)
+            teams = self._teams
+            guard = teams.callers.readers_only if teams and not self._config.open_routes else None
+            app = health_app(lambda: not self._publisher.faults(), guard)
+            app.router.add_get("/report", guard(report) if guard else report)
+            if teams:
+                app.router.add_get("/accounts", teams.callers.manager_only(teams.accountant.answer))
             try:
                 await serve(app, None, self._config.metrics_port)
             except OSError as error:
@@ -151,7 +174,12 @@ class Reporter(Collector):
                     grant.whole,
                     len(sizes),
                     None if grant.whole else _time_in(earlier, name, part.uuid),
+                    self._idle_since(key_of(pod.uid, position, part.uuid)),
                 )
+
+    def _idle_since(self, key: str) -> int | None:
+        since = idle_since(self._teams.idleness.quiet.get(key), time.time()) if self._teams else None
+        return None if since is None else int(since)
 
 
 def _time_in(tally: Tally | None, share: str, uuid: str) -> Time | None:
@@ -171,6 +199,7 @@ def _share_row(node: str, use: ShareUse) -> tuple[list[str], list[float | None]]
             use.processes,
             *times,
             use.refusals,
+            None if use.idle_since is None else max(time.time() - use.idle_since, 0),
         ],
     )
 

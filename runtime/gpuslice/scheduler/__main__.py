@@ -14,6 +14,7 @@ from gpuslice.core.resize.quotas import gpu_quota
 from gpuslice.host.allocator import keep_freed_memory
 from gpuslice.host.web import health_app, serve
 from gpuslice.kube.api import connect
+from gpuslice.kube.callers import Callers
 from gpuslice.kube.mirror import Mirror
 from gpuslice.scheduler._queue_watches import QueueWatches
 from gpuslice.scheduler.books import Books, pod_record
@@ -39,7 +40,10 @@ async def main(arguments: argparse.Namespace) -> None:
 
         leadership = Leadership(api, arguments.namespace, arguments.identity, catch_up)
         extender, preemptor = Extender(api, books, lambda: leadership.leading), Preemptor(api, books)
-        health = health_app(lambda: nodes.synced.is_set() and pods.synced.is_set())
+        guard = (
+            Callers(api, arguments.namespace).readers_only if vars(arguments).get("close_routes") else None
+        )
+        health = health_app(lambda: nodes.synced.is_set() and pods.synced.is_set(), guard)
         REGISTRY.register(SchedulerMetrics(books, leadership))
         await run_together(
             nodes.run(),
@@ -70,6 +74,7 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, default=8888)
     parser.add_argument("--health-address", help="default: every address")
     parser.add_argument("--health-port", type=int, default=8081)
+    parser.add_argument("--close-routes", action="store_true", help="/metrics and /about check who asks")
     configure_logging()
     keep_freed_memory()
     # Each member of a group keeps a connection open while the group gathers.

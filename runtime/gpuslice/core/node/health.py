@@ -26,6 +26,7 @@ class Signs(msgspec.Struct, frozen=True):
     busy_percent: int | None = None
     used_bytes: int = 0
     lists_processes: bool = False  # and the memory of each
+    video_percent: int | None = None  # of the busier of its encoders and decoders
 
 
 class Incident(NamedTuple):

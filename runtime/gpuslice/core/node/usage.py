@@ -1,6 +1,6 @@
 """What shares have used: the arbiter's tally, and the node daemon's report that builds on it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -11,7 +11,7 @@ RECENT_SECONDS = 2
 
 
 class Time(msgspec.Struct, frozen=True):
-    """Since the arbiter started."""
+    """Since the share was made."""
 
     seconds: float = 0.0
     throttled_seconds: float = 0.0  # with work to launch and none on the card
@@ -31,6 +31,8 @@ class Tally(Record, frozen=True):
     at: float  # the host's monotonic clock
     shares: dict[str, dict[str, Time]]  # by share and GPU UUID
     endless_kernels: tuple[EndlessKernel, ...] = ()
+    # Shares that went lately, for a node daemon that has yet to count them.
+    ended: dict[str, dict[str, Time]] = msgspec.field(default_factory=dict)
 
 
 class ShareUse(msgspec.Struct, frozen=True):
@@ -51,6 +53,7 @@ class ShareUse(msgspec.Struct, frozen=True):
     whole: bool = False
     processes: int = 0
     earlier_time: Time | None = None
+    idle_since: int | None = None  # seconds since 1970; None while it is in use, or that is not known
 
 
 class NodeReport(Record, frozen=True):
@@ -59,6 +62,15 @@ class NodeReport(Record, frozen=True):
     faults: list[Fault]
     errors: list[str]
     earlier_at: float = 0  # of the tally behind each `earlier_time`; 0 if there is none
+
+
+def carried_on(earlier: Mapping[str, Time], since: Mapping[str, Time]) -> dict[str, Time]:
+    """One share's times under an earlier arbiter, and under this one."""
+    pairs = {uuid: (earlier.get(uuid, Time()), since.get(uuid, Time())) for uuid in (*earlier, *since)}
+    return {
+        uuid: Time(a.seconds + b.seconds, a.throttled_seconds + b.throttled_seconds)
+        for uuid, (a, b) in pairs.items()
+    }
 
 
 def rewound(report: NodeReport) -> NodeReport:

@@ -19,7 +19,7 @@ from gpuslice.core.offline.tables import MOST_ROWS, Row, read_table
 
 LARGEST_INPUT = 512 << 20
 _NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
-_POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _LARGEST_FIGURE = 10**9
 _UNKNOWN_CARD_MIB = 16384
 _RULES = ("nodeSelector", "affinity", "tolerations")
@@ -44,7 +44,7 @@ class PlanPod:
 
 
 def read_nodes(data: bytes) -> list[PlanNode]:
-    table = _table(data, _NODE_COLUMNS)
+    table = table_in(data, _NODE_COLUMNS)
     if table is None:
         nodes = [_node_from(item) for item in _objects(data, _NODE_COLUMNS) if item["kind"] == "Node"]
     else:
@@ -62,11 +62,11 @@ def read_nodes(data: bytes) -> list[PlanNode]:
 
 
 def read_pods(data: bytes) -> list[PlanPod]:
-    table = _table(data, _POD_COLUMNS)
+    table = table_in(data, POD_COLUMNS)
     if table is not None:
-        return [_pod_from_row(row) for row in table]
+        return [pod_from_row(row) for row in table]
     pods: list[PlanPod] = []
-    items = _objects(data, _POD_COLUMNS)
+    items = _objects(data, POD_COLUMNS)
     for item in _without_owners(items):
         try:
             pods += _pods_from(item, MOST_ROWS - len(pods))
@@ -104,7 +104,7 @@ def _copies(value: object, spec: Json, nearest: object = 1) -> object:
     return next((count for count in found if count is not None), None)
 
 
-def _table(data: bytes, columns: tuple[str, ...]) -> list[Row] | None:
+def table_in(data: bytes, columns: tuple[str, ...]) -> list[Row] | None:
     try:
         text = decode_text(data, LARGEST_INPUT)
     except Refusal:
@@ -153,7 +153,7 @@ def _node_from_row(row: Row) -> PlanNode:
     return PlanNode(GpuNode(name, inventory, _row_host(row)), {"metadata": {"name": name}})
 
 
-def _pod_from_row(row: Row) -> PlanPod:
+def pod_from_row(row: Row) -> PlanPod:
     gpus = row.count("num_gpu", MOST_GPUS)
     milligpu = row.count("gpu_milli", FULL, default=None if gpus else 0)
     if bool(gpus) != bool(milligpu):

@@ -45,6 +45,16 @@ class Row:
             )
         return int(number)
 
+    def figure(self, column: str, highest: int) -> float:
+        """It may have decimals. A mark before three digits is the decimal one if the table's locale says
+        so."""
+        text = self.text(column)
+        is_decimal = _PLAIN.fullmatch(text) and (self.decimal_mark in text or not _GROUPED.fullmatch(text))
+        number = Fraction(text.replace(",", ".")) if is_decimal else _number(text, highest)
+        if number is None or number > highest:
+            raise Refusal(f"line {self.line}: {column} is {quoted(text)}; write a number from 0 to {highest}")
+        return float(number)
+
 
 def _number(text: str, highest: int) -> Fraction | None:
     if grouped := _GROUPED.fullmatch(text):

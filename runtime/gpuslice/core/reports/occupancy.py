@@ -151,7 +151,13 @@ def _describe_gpu(state: GpuState, tenants: Sequence[Tenant], node_serves: bool,
         "booked_memory_bytes": gpu.memory_bytes - gpu.foreign_bytes - state.free_memory,
         "foreign_memory_bytes": gpu.foreign_bytes,
         "tenants": _tenants_on(gpu.uuid, tenants),
+        "exclusion": next((tag_text(each.exclusion) for each in state.tenants if each.exclusion), None),
     }
+
+
+def tag_text(tag: str) -> str:
+    namespace, _, name = tag.rpartition("\t")
+    return name + f" (of {namespace})" * bool(namespace)
 
 
 def _tenants_on(uuid: str, tenants: Sequence[Tenant]) -> list[Json]:

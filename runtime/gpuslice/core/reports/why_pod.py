@@ -23,6 +23,7 @@ _MAKE_ROOM = "ask for a share that fits, or free some; it is placed as soon as t
 # By words of the scheduler's message, which is all that a pod keeps. Other causes are not about its share.
 _WAITING_FIXES = {
     "gpuslice: the quota": "raise the quota, or shrink or end a pod of its namespace",
+    "[queue_limit]": "`kubectl get gpuqueues` shows each queue's limit and use",
     "[no_room]": _MAKE_ROOM,
     "[unreadable_record]": "delete the pod that `gpuslice status` names, or upgrade gpuslice",
     "; the most ": _MAKE_ROOM,  # the scheduler of 0.1 gives no code
@@ -33,6 +34,7 @@ _EVENT_FIXES = {
     "ProcessOutsideShare": "see its log for a line from gpuslice, and leave /etc/ld.so.preload in place",
     "EndlessKernel": "make that kernel end, or give the pod a whole GPU",
     "GuaranteeNotMet": "end the pod that the event names, or move one of the two to another GPU",
+    "GpuIdle": "end it, if it is no longer needed",
     "FailedPlacement": "remove its schedulerName and nodeName, and create it again",
 }
 
@@ -98,6 +100,8 @@ def pod_findings(
     latest = {event.get("reason"): event.get("message", "") for event in events}
     if any_pod(pod).placement:
         latest.pop("FailedPlacement", None)
+    if not any_pod(pod).idle:
+        latest.pop("GpuIdle", None)
     found += [Finding(latest[reason], fix) for reason, fix in _EVENT_FIXES.items() if reason in latest]
     if (
         node

@@ -55,14 +55,17 @@ def suspects_of(
 ) -> Suspects:
     """A group may be a victim only if all of it may be."""
     state.protected_until = {uid: until for uid, until in state.protected_until.items() if until > now}
+    running = (
+        state.those(*RUNNING)
+        if among is None
+        else [state.entries[uid] for uid in sorted(among) if state.state_of(uid) in RUNNING]
+    )
     priorities = {
-        uid: entry.pod.priority
-        for each in RUNNING
-        for uid, entry in state.by_state[each].items()
+        entry.pod.uid: entry.pod.priority
+        for entry in running
         if entry.pod.placement
         and (is_suspect(entry.pod) if is_suspect else entry.pod.priority < pod.priority)
-        and uid not in state.protected_until
-        and (among is None or uid in among)
+        and entry.pod.uid not in state.protected_until
     }
     companions: dict[str, Sequence[str]] = {}
     own = state.entries[pod.uid].group if pod.uid in state.entries else None
@@ -138,6 +141,8 @@ def cheapest(
     if terms:
         proposals = proposals if terms.ground == "priority" else {}
         is_at_its_limit = terms.may_borrow and bounds.narrowed(state, pod, may_borrow=True) is None
+        if not (suspects.priorities or leaving or proposals):
+            return None
         if is_at_its_limit and not _can_get_under_its_limit(state, pod, suspects, terms):
             return None
     for row in rows:

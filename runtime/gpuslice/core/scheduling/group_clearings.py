@@ -1,6 +1,7 @@
 """Choosing victims for all the pods that a group needs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -21,7 +22,11 @@ def plan_for_group(
     state: SchedulerState, members: Sequence[Entry], suspects: Suspects, now: float
 ) -> Plan | None:
     """A later member's victims may free enough for an earlier one, whose own are then spared."""
-    if (plan := _plan(state, members, suspects, now)) is None:
+    plan, terms = _plan(state, members, suspects, now), suspects.terms
+    if plan is None and terms and terms.ground == "guarantee" and suspects.companions:
+        suspects = suspects._replace(terms=replace(terms, groups_first=True))
+        plan = _plan(state, members, suspects, now)
+    if plan is None:
         return None
     parties = dict.fromkeys(tuple(suspects.companions.get(uid, [uid])) for uid in plan.victims)
     dearest_first = sorted(parties, key=lambda party: -state.entries[party[0]].pod.priority)

@@ -220,6 +220,14 @@ class Membership:
         choices = self.open_to(namespace) if self.queues else []
         return next((queue for queue in choices if queue.name == named), choices[0] if choices else None)
 
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each namespace with each queue that its pods can be in. The empty name is for none."""
+        return [
+            (namespace, name)
+            for namespace in self._labels
+            for name in [queue.name for queue in self.open_to(namespace)] or [""]
+        ]
+
     def complaint(self, namespace: str, named: str) -> str:
         """Empty unless the pod's label names a queue that it does not get."""
         queue = self.queue_of(namespace, named)

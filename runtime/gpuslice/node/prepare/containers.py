@@ -15,6 +15,7 @@ import msgspec
 from gpuslice.core.model.errors import Refusal
 from gpuslice.core.model.inventory import Inventory
 from gpuslice.core.model.ledger import Booking, Placement
+from gpuslice.core.model.manifest import Json
 from gpuslice.core.model.pods import GpuPod, gpu_pod
 from gpuslice.core.node.cdi import HOOK_IN_CONTAINER
 from gpuslice.core.node.checkpoint import Allocation, allocations
@@ -41,10 +42,20 @@ _SWEEP_SECONDS = 0.5
 
 class Containers:
     def __init__(
-        self, config: NodeConfig, api: Api, delivery: Delivery, inventory: Callable[[], Inventory]
+        self,
+        config: NodeConfig,
+        api: Api,
+        delivery: Delivery,
+        inventory: Callable[[], Inventory],
+        on_manifest: Callable[[Json, GpuPod], None] = lambda manifest, pod: None,
     ) -> None:
+        def reduce(manifest: Json) -> GpuPod | None:
+            if pod := gpu_pod(manifest):
+                on_manifest(manifest, pod)
+            return pod
+
         self._config, self._delivery, self._inventory = config, delivery, inventory
-        self.pods = Mirror(api, "/api/v1/pods", gpu_pod, self._observe, f"spec.nodeName={config.node_name}")
+        self.pods = Mirror(api, "/api/v1/pods", reduce, self._observe, f"spec.nodeName={config.node_name}")
         owners = map(share_owner_uid, shares.list_shares(config.run_directory))
         # Pods that have files here, and what those let them take. That outlasts a force-deleted pod.
         self._started: dict[str, Booking | None] = {

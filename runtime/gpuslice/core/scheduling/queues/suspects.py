@@ -1,15 +1,18 @@
 """Who may be evicted for a pod. Of up to three circles of suspects, the first that will do is taken."""
 
+import math
 from collections.abc import Collection, Iterator
 
 from gpuslice.core.model.pods import GpuPod
+from gpuslice.core.model.quantity import FULL
 from gpuslice.core.scheduling import clearings
 from gpuslice.core.scheduling.clearings import Suspects
 from gpuslice.core.scheduling.lifecycle import State
 from gpuslice.core.scheduling.pods import Entry
 from gpuslice.core.scheduling.queues import idle, turns
-from gpuslice.core.scheduling.queues.terms import Ground, Terms
+from gpuslice.core.scheduling.queues.terms import ROUNDING, Ground, Terms
 from gpuslice.core.scheduling.state import SchedulerState
+from gpuslice.core.teams.charge import GPU
 
 
 def circles(
@@ -41,16 +44,17 @@ def circles(
     }
     outlook = usage.now()
     borrowers = {
-        name
+        name: size
         for name, each in usage.membership.queues.items()
-        if each is not queue and outlook.borrowed_by(each)
+        if each is not queue and (size := outlook.borrowed_by(each))
     }
+    spare = sum(borrowers.values()) + ROUNDING * len(borrowers)
 
     def is_suspect(other: GpuPod, ground: Ground) -> bool:
         if other.uid in idlers or ground == "idleness":
             return other.uid in idlers
         if ground == "guarantee":
-            return usage.queue_name(other) in borrowers
+            return _least_charge(other) <= borrowers.get(usage.queue_name(other), -math.inf) + ROUNDING
         return may_reclaim and other.priority < pod.priority and state.compete_by_priority(pod, other)
 
     def circle(ground: Ground) -> Suspects:
@@ -69,7 +73,9 @@ def circles(
             )
         ]
         return clearings.with_nominees(suspects, nominees)._replace(
-            terms=Terms(state, ground, queue, idlers, own_leaving)
+            terms=Terms(
+                state, ground, queue, idlers, own_leaving, spare if ground == "guarantee" else math.inf
+            )
         )
 
     if idlers:
@@ -77,3 +83,11 @@ def circles(
     if may_reclaim and turns.may_claim(state, entry):
         yield circle("guarantee")
     yield circle("priority")
+
+
+def _least_charge(pod: GpuPod) -> int:
+    """By which its end lowers its queue's use. It is quick, and spares most nodes a search."""
+    if not pod.placement or not pod.placement.grants or (pod.request and pod.request.constraints.exclusion):
+        return 0
+    gpus = pod.placement.grants[0].gpus
+    return len(gpus) * gpus[0].milligpu * GPU // FULL

@@ -1,5 +1,6 @@
 """Whom one search for room may evict, and which set of victims does the least harm."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Literal
 
 from gpuslice.core.model.pods import NO_GPU, GpuPod
 from gpuslice.core.scheduling.lifecycle import State
+from gpuslice.core.scheduling.pods import group_of
 from gpuslice.core.scheduling.queues import bounds
 from gpuslice.core.scheduling.queues.usage import Outlook, View
 from gpuslice.core.scheduling.state import SchedulerState
@@ -16,7 +18,7 @@ from gpuslice.core.teams.queues import GpuQueue
 Ground = Literal["idleness", "guarantee", "priority"]
 
 _LEAST_WEIGHT = 1e-12
-_ROUNDING = 64  # charges are rounded down, so the pods that fill a guarantee may add up to a little less
+ROUNDING = 64  # charges are rounded down, so the pods that fill a guarantee may add up to a little less
 
 
 def opts_out(pod: GpuPod) -> bool:
@@ -30,6 +32,8 @@ class Terms:
     queue: GpuQueue | None  # of the pod that needs the room
     idle: Mapping[str, float]  # the pods that count as idle, each with its queue's idleAfter
     own_leaving: Collection[str]  # their end makes room under the queue's limit
+    spare: float = math.inf  # no more than this can be taken from other queues' busy pods
+    groups_first: bool = False  # for a second try, if single victims used up what a queue can spare
 
     @property
     def may_borrow(self) -> bool:
@@ -49,7 +53,7 @@ class Terms:
             return True
         outlook = self.state.usage.after(victims)
         return all(
-            (queue.guarantee.left_on(model, outlook.of(view, name)) or 0) <= _ROUNDING
+            (queue.guarantee.left_on(model, outlook.of(view, name)) or 0) <= ROUNDING
             for (name, view, model), queue in floors.items()
         )
 
@@ -64,7 +68,8 @@ class Terms:
         rest = sum(priorities), idle_since, len(victims), -started
         if self.ground == "priority":
             return highest, len(busy), len(pods), *rest
-        return len(busy), len(pods), -self._least_overdrawn(busy), highest, *rest
+        singles = sum(group_of(pod) is None for pod in busy) * self.groups_first
+        return singles, len(busy), len(pods), -self._least_overdrawn(busy), highest, *rest
 
     def _least_overdrawn(self, victims: Sequence[GpuPod]) -> float:
         """The least by which a queue is over its due when the last of its victims is taken."""

@@ -7,13 +7,16 @@ from msgspec.structs import replace
 
 from gpuslice.core.model.ledger import GpuState, Placement, held_on
 from gpuslice.core.model.pods import NO_GPU, GpuPod
+from gpuslice.core.model.quantity import FULL
 from gpuslice.core.model.request import Request
 from gpuslice.core.placement._tags import tag_obstacle
 from gpuslice.core.placement.eligibility import obstacle
 from gpuslice.core.placement.fit import fit_node, hardest_first
 from gpuslice.core.placement.victims import Clearing
+from gpuslice.core.scheduling.lifecycle import State
 from gpuslice.core.scheduling.queues import bounds
 from gpuslice.core.scheduling.queues.terms import Terms
+from gpuslice.core.teams.charge import GPU
 
 Party = tuple[str, ...]  # pods that are evicted together
 Parties = frozenset[Party]
@@ -46,12 +49,14 @@ class NodeSearch:
         self._suspects, self._companions, self._gone, self._taken = suspects, companions, gone, taken
         self._here = self._state.ledger.bookings_on(node)
         self._parties = self._parties_of(uid for uid in self._here if uid in suspects and uid not in gone)
-        self._gpus = self._state.ledger.states_without(node, gone)
+        self._gpus = self._state.ledger.states_without(node, gone) if gone else self._state.ledger.nodes[node]
         self._lawful: dict[Parties, bool] = {}
 
     def best(self) -> Clearing | None:
         request = self._pod.request or NO_GPU
         if self._terms.ground == "guarantee":
+            if self._takes_more_than_is_spare(request):
+                return None
             own = [uid for uid in _pods(self._parties) if self._is_own(uid)]
             if (
                 narrowed := bounds.narrowed(self._state, self._pod, False, [*own, *self._terms.own_leaving])
@@ -69,6 +74,14 @@ class NodeSearch:
         if not found or (placement := self._outcome(request, least := min(found, key=self._harm))) is None:
             return None
         return Clearing(placement, tuple(self._victims(least)), self._harm(least))
+
+    def _takes_more_than_is_spare(self, request: Request) -> bool:
+        share, terms = hardest_first(request)[0][1], self._terms
+        lacks = sorted(max(share.milligpu - gpu.free_milligpu, 0) for gpu in self._gpus)
+        return sum(lacks[: share.gpus]) * GPU // FULL > terms.spare and not any(
+            uid in terms.idle or booking.constraints.exclusion or self._state.state_of(uid) is State.NOMINATED
+            for uid, booking in self._here.items()
+        )
 
     def _sets_that_clear_enough_gpus(self, request: Request) -> Iterator[Parties]:
         """The least harmful first. One GPU's victims may use up what another's queue can spare, so each is
