@@ -1,5 +1,6 @@
 """One extender's evictions, group starts and refusals, each judged by what that extender had been told."""
 
+import math
 import re
 
 from gpuslice.core.model.resize_request import open_wish
@@ -10,6 +11,7 @@ from tests.simulation.room import (
     annotations_of,
     cards_of,
     copies_that_fit,
+    copies_that_the_host_takes,
     has_ended,
     is_overbooked,
     is_terminating,
@@ -23,6 +25,7 @@ from tests.simulation.room import (
     tenant_of,
     uid_of,
 )
+from tests.simulation.teams import AWAKE, GUARANTEE, LIMIT, Standings
 
 IN_VAIN = "nobody is evicted in vain"
 WHOLE = "a group starts whole"
@@ -65,6 +68,7 @@ class Decisions:
         self._decided = {}  # by victim, the preemptor whose evictions were begun with good reason
         self._groups_hit, self._groups_started = set(), set()
         self._proposed = set()  # preemptors' and victims' UIDs, where kube-scheduler found CPU short
+        self._judged = set()
         self._landed = {}  # by UID, pods that it has bound and has yet to see bound
 
     def note_question(self, verb, arguments):
@@ -91,8 +95,10 @@ class Decisions:
                 self._judge_proposal(pod, node, {victim["UID"] for victim in victims["Pods"]})
 
     def judge_write(self, path, body):
-        _, _, name, subresource = parse_path(path)
+        _, kind, name, subresource = parse_path(path)
         self._judge_reservations()
+        if kind == "events" and self._world.has_queues:
+            self._judge_idleness(body)
         if subresource == "binding":
             self._note("binds", name, "to", body["target"]["name"])
             self._judge_group_start(self._asked.get(body["metadata"]["uid"]))
@@ -104,12 +110,22 @@ class Decisions:
                 self._world.note_eviction(self._extender.name, "evicts", name)
                 self._judge_eviction(uid)
 
+    def _judge_idleness(self, event):
+        """A pod that goes as idle was so when its node was asked."""
+        sleepers, uid = self._world.sleepers, event["involvedObject"]["uid"]
+        if event["reason"] == "EvictedIdle" and sleepers.woke_at.get(uid, math.inf) < sleepers.asked_at.get(
+            uid, math.inf
+        ):
+            self._world.timeline.fail(AWAKE, f"{event['involvedObject']['name']} was evicted as idle")
+
     def note_landed(self, path, body):
         if parse_path(path)[3] == "binding" and body["metadata"]["annotations"]:
             self._landed[body["metadata"]["uid"]] = self._world.api.find("pods", *parse_path(path)[::2])
 
     def judge_bookings(self):
         """Room that was merely kept for such a pod could be given to a more important one."""
+        if self._world.has_queues and self._extender.books:
+            self._judge_limits()
         for uid, pod in list(self._landed.items()):
             known, holds = self._extender.client.known["pods"], self._extender.books.holds
             current = self._world.api.current("pods", pod)
@@ -118,10 +134,35 @@ class Decisions:
             elif uid not in holds or holds[uid].stage.name != "SENT":
                 self._world.timeline.fail(BOOKED, f"{self._extender.name} has let go of {name_of(pod)}")
 
+    def _judge_limits(self):
+        """Of each reservation as it is made."""
+        holds = self._extender.books.holds
+        new = [uid for uid in holds if uid not in self._judged and holds[uid].stage.name != "NOMINATED"]
+        self._judged = {uid for uid in holds if holds[uid].stage.name != "NOMINATED"}
+        for uid, (hold, _, room) in reservations(self._extender.books).items() if new else ():
+            if (
+                uid in new
+                and (pod := self._pod(uid))
+                and not self._standings(()).is_within("limit", pod, room.parts)
+            ):
+                self._world.timeline.fail(LIMIT, f"{hold.pod.name} has room")
+
+    def _standings(self, without):
+        cards = (card for node in self._nodes().values() for card in cards_of(node))
+        staying = (pod for pod in self._pods() if uid_of(pod) not in without)
+        return Standings(self._extender.client.known["gpuqueues"].values(), staying, cards)
+
+    def _pod(self, uid):
+        return self._asked.get(uid) or self._extender.client.known["pods"].get(uid)
+
     def _judge_reservations(self):
         """A wake-up follows each that the extender makes unasked."""
         for uid, (hold, node, _) in reservations(self._extender.books).items():
-            if hold.stage.name != "SENT" and (uid, node) not in self._ever_offered:
+            if (
+                hold.stage.name != "SENT"
+                and (uid, node) not in self._ever_offered
+                and not self._world.has_queues
+            ):
                 self._world.timeline.fail(OFFERED, f"{hold.pod.name} has room on {node}")
 
     def _judge_filter(self, pod, offered, answer):
@@ -151,7 +192,7 @@ class Decisions:
         sound = {card.uuid for node in nodes.values() for card in cards_of(node) if card.in_service}
         ready = {uid for uid, other in known.items() if needs_of(other).group == group and node_of(other)}
         for uid, (_, _, tenant) in reservations(self._extender.books).items():
-            is_member = uid in self._asked and needs_of(self._asked[uid]).group == group
+            is_member = self._pod(uid) and needs_of(self._pod(uid)).group == group
             if is_member and all(part.uuid in sound for part in tenant.parts):
                 ready.add(uid)
         if len(ready) < needs_of(pod).group_size:
@@ -182,6 +223,8 @@ class Decisions:
                 for preemptor, (hold, _, _) in held.items()
                 if any(uid_of(p) in hold.victims for p in kin)
             }
+            if objections and set(objections.values()) == {GUARANTEE}:
+                self._world.timeline.fail(GUARANTEE, f"{self._extender.name} evicts {name_of(victim)}")
             if all(objections.values()):
                 self._fail(f"{name_of(victim)} goes, but {'; '.join(objections.values()) or 'for nobody'}")
                 return
@@ -192,14 +235,22 @@ class Decisions:
 
     def _objection(self, uid, victims, held):
         """Why evicting these, a pod or a whole group, is of no use to the preemptor."""
-        pod, (hold, node, room) = self._asked[uid], held[uid]
+        pod, (hold, node, room) = self._pod(uid), held[uid]
+        if pod is None:
+            return f"{hold.pod.name} is unknown"
         name, nodes, client = name_of(pod), self._nodes(), self._extender.client
         # kube-scheduler may ask about a pod before the extender's watch shows it.
         known = client.known["pods"].get(uid) if uid in client.ever_known else pod
         if known is None or node_of(known):
             return f"{name} no longer waits"
-        if not may_preempt(pod) or any(priority_of(victim) >= priority_of(pod) for victim in victims):
+        standings = self._standings({uid_of(p) for p in self._pods() if is_terminating(p)})
+        if client.known["gpuqueues"] and may_preempt(pod):
+            if reason := standings.objection(known, room.parts, victims, {*hold.victims, *self._leaving()}):
+                return reason
+        elif not may_preempt(pod) or any(priority_of(victim) >= priority_of(pod) for victim in victims):
             return f"{name} does not outrank it"
+        if not standings.is_within("limit", pod, room.parts, self._leaving()):
+            return f"the limit will refuse {name}"
         if not self._may_use(pod, nodes.get(node)):
             return f"{name} cannot run on {node}"
         if self._exceeds_quota(pod):
@@ -216,13 +267,27 @@ class Decisions:
             return ""  # growth that the extender has granted is booked before the API server shows it
         others = [tenant for other, (_, _, tenant) in held.items() if other != uid]
         spared = others + self._tenants(node, without=set(hold.victims) - set(map(uid_of, victims)))
+        if self._world.has_queues:  # then CPU and the queue's bounds are the extender's concern too
+            others = set(hold.victims) - set(map(uid_of, victims))
+            neighbours = [p for p in self._pods() if node_of(p) == node and uid_of(p) not in others]
+            neighbours += [
+                p
+                for each, (_, its, _) in held.items()
+                if its == node and each != uid and (p := self._pod(each))
+            ]
+            if standings.spec_of(pod) is standings.spec_of(victims[0]) or not copies_that_the_host_takes(
+                needs_of(pod), nodes[node], neighbours
+            ):
+                return ""
         if copies_that_fit(needs_of(pod), cards, spared):
             return f"{name} would fit beside it"
         return ""
 
     def _may_use(self, pod, node):
         """The extender does not judge taints. It can only know that a node has changed since an offer."""
-        offers = self._offers[uid_of(pod)]
+        offers = self._offers.get(uid_of(pod), {})
+        if node is not None and self._world.has_queues and suits(pod, node):
+            return True
         if node is None or name_of(node) not in offers:
             return False
         then = offers[name_of(node)]

@@ -116,6 +116,13 @@ class KubeScheduler:
         with contextlib.suppress(CycleError):
             await self._preempt(entry, short, occupants)
         self.queue.set_aside(entry)
+        if self._world.has_queues:  # nothing else reads why a pod waits
+            condition = {
+                "type": "PodScheduled",
+                "status": "False",
+                "message": "Insufficient cpu" * bool(short),
+            }
+            self._world.api.edit("pods", pod, {"status": {"conditions": [condition]}})
 
     def _has_room(self, pod, node, occupants):
         return copies_that_the_host_takes(needs_of(pod), node, occupants + self.nominees(name_of(node), pod))

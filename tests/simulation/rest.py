@@ -27,6 +27,7 @@ from tests.simulation.room import (
     uid_of,
 )
 from tests.simulation.scheduling_queue import FLUSH_SECONDS, LONGEST_BACKOFF_SECONDS, RETRY_SECONDS
+from tests.simulation.teams import CLAIMS, Standings
 from tests.simulation.timeline import Violation
 
 PLACED = "whatever fits is placed"
@@ -87,6 +88,8 @@ class _Cluster:
         self._pods = [pod for pod in world.api.all("pods") if not has_ended(pod)]
         self._pending = {uid_of(pod): pod for pod in self._pods if not node_of(pod)}
         self._held = reservations(self._books)
+        cards = (card for node in world.api.all("nodes") for card in cards_of(node))
+        self._standings = Standings(world.api.all("gpuqueues"), self._pods, cards)
         self._kept = {uid: room for uid, (hold, _, room) in self._held.items() if self._starves(uid, hold)}
 
     def _starves(self, uid, hold):
@@ -112,7 +115,12 @@ class _Cluster:
                 yield from self._judge_pending(pod)
             elif node_of(pod) and needs_of(pod).gpus and parts_of(pod) == () and not is_terminating(pod):
                 node = self._world.api.find("nodes", "", node_of(pod))
-                if node and self._gpu_room(pod, node, self._on(node)) and not self._exceeds_quota(pod, 1):
+                if (
+                    node
+                    and self._gpu_room(pod, node, self._on(node))
+                    and not self._exceeds_quota(pod, 1)
+                    and self._is_within("limit", pod)
+                ):
                     yield Complaint(PLACED, f"{name_of(pod)} fits on {node_of(pod)}, to which it is bound")
 
     def _judge_pending(self, pod):
@@ -120,7 +128,11 @@ class _Cluster:
         started = sum(parts_of(p) not in ((), None) and not is_terminating(p) for p in members)
         lacking = max(needs.group_size - started, 1)
         waiting = [p for p in members if not node_of(p)] or [pod]
-        if lacking > len(waiting) or self._exceeds_quota(pod, lacking):
+        if (
+            lacking > len(waiting)
+            or self._exceeds_quota(pod, lacking)
+            or not self._is_within("limit", pod, lacking)
+        ):
             return
         nodes = [node for node in self._world.api.all("nodes") if suits(pod, node)]
         patience = max(map(self._patience, waiting))
@@ -130,6 +142,36 @@ class _Cluster:
         rooms = (self._room(pod, node, self._safe_from(pod, node)) for node in nodes)
         if may_preempt(pod) and sum(rooms) >= lacking:
             yield Complaint(PREEMPTS, f"{name_of(pod)} would fit in place of lower pods", patience)
+        if lacking == 1 and may_preempt(pod) and self._may_claim(pod):
+            for node in nodes:
+                for other in filter(self._is_a_borrower, self._on(node)):
+                    staying = [each for each in self._on(node) if each is not other]
+                    if other["metadata"]["namespace"] != pod["metadata"]["namespace"] and self._room(
+                        pod, node, staying
+                    ):
+                        yield Complaint(
+                            CLAIMS, f"{name_of(pod)} would fit in place of {name_of(other)}", patience
+                        )
+
+    def _may_claim(self, pod):
+        return (
+            needs_of(pod).gpus
+            and names.REPLACES_IDLE not in annotations_of(pod)
+            and self._is_within("guarantee", pod)
+        )
+
+    def _is_a_borrower(self, pod):
+        is_queued = self._standings.spec_of(pod) is not None and parts_of(pod)
+        return is_queued and not self._is_protected(pod) and self._standings.can_spare(pod, {uid_of(pod)})
+
+    def _is_within(self, field, pod, copies=1):
+        """On any GPU."""
+        needs = needs_of(pod)
+        part = 1 if needs.exclusion else max(needs.milligpu / 1000, (needs.memory or 0) / (16 << 30))
+        most = (self._standings.spec_of(pod) or {}).get(field)
+        if most is None or not needs.gpus:
+            return field == "limit"
+        return self._standings.used(pod) + copies * needs.gpus * min(part, 1) <= most
 
     def _patience(self, pod):
         """A fault may cost a pod its wake-up, and kube-scheduler's own refusals are its own to retry."""
@@ -147,7 +189,9 @@ class _Cluster:
     def _room(self, pod, node, tenants):
         """CPU is never freed here: that preemption is kube-scheduler's."""
         neighbours = self._on(node) + self._kube_scheduler.nominees(name_of(node), pod)
-        if needs_of(pod).group:  # the extender checks its CPU, and counts what is kept for others
+        if (
+            needs_of(pod).group or self._world.has_queues
+        ):  # the extender checks its CPU, and counts what is kept for others
             kept = (other for other in self._others_kept_for(pod) if other not in neighbours)
             neighbours += [other for other in kept if self._held[uid_of(other)][1] == name_of(node)]
         return min(
@@ -161,15 +205,20 @@ class _Cluster:
         return copies_that_fit(needs_of(pod), cards_of(node), [*map(tenant_of, tenants), *kept])
 
     def _safe_from(self, pod, node):
-        budgets = [b for b in self._world.api.all("poddisruptionbudgets") if b["spec"]["minAvailable"]]
+        """Where there are queues, it is sure to outrank only the pods of its own, and those of none."""
+        outranked = (None, self._standings.spec_of(pod))
         return [
             other
             for other in self._on(node)
             if priority_of(other) >= priority_of(pod)
-            or is_terminating(other)
-            or needs_of(other).group
-            or any(covers(budget, other) for budget in budgets)
+            or self._is_protected(other)
+            or not any(self._standings.spec_of(other) is each for each in outranked)
+            or names.REPLACES_IDLE in annotations_of(pod)
         ]
+
+    def _is_protected(self, pod):
+        budgets = (b for b in self._world.api.all("poddisruptionbudgets") if b["spec"]["minAvailable"])
+        return is_terminating(pod) or needs_of(pod).group or any(covers(budget, pod) for budget in budgets)
 
     def _exceeds_quota(self, pod, copies):
         quotas, kept_for = self._world.api.all("resourcequotas"), self._others_kept_for(pod)

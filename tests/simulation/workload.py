@@ -6,6 +6,7 @@ import itertools
 from gpuslice.core.model import names
 from gpuslice.kube.api import ApiError, pod_path
 from tests.cluster import manifests
+from tests.simulation import teams
 from tests.simulation.accidents import Accidents
 from tests.simulation.actor import Actor
 from tests.simulation.apiserver import QUOTA, covers
@@ -49,6 +50,8 @@ class Workload(Actor):
                 self.add_node: 0.5,
             }
         ) | {self.create_pod: 10, self.end_pod: 10}
+        if world.has_queues:
+            self._uses[world.sleepers.toggle] = 5
         self._rule_rate = self._random.choice((0.1, 0.15, 0.4))
         self._team_rate = self._random.choice((0.1, 0.3, 0.7))
         self._guarded_rate = self._random.choice((0.1, 0.3, 0.7))
@@ -65,6 +68,8 @@ class Workload(Actor):
         hard = {QUOTA: str(self._random.choice((1500, 2000, 2500)))}
         quota = {"metadata": {"namespace": "team", "name": "gpus"}, "spec": {"hard": hard}}
         self._api.create("resourcequotas", quota)
+        if self._world.has_queues:
+            teams.create_queues(self._world)
 
     def act(self):
         actions = self._uses | self._accidents if self._world.faults.striking else self._uses
@@ -88,6 +93,10 @@ class Workload(Actor):
         if len(self._api.all("pods")) < _MOST_PODS - _MOST_WAITING and len(self._waiting()) < 2:
             manifest = self._manifest(self._name("low"), plain=self._coin())
             manifest["metadata"]["namespace"], manifest["spec"]["priorityClassName"] = "default", "low"
+            notes = manifest["metadata"]["annotations"]
+            notes.update(
+                {key: "default" for key in notes.keys() & {"gpuslice.io/exclusion"} if self._world.has_queues}
+            )
             self._create(manifest, replaced=False)
 
     def create_growing_pod(self):
@@ -244,6 +253,9 @@ class Workload(Actor):
         for section, key, value in options:
             if random.random() < self._rule_rate:
                 section[key] = value
+        if self._world.has_queues:
+            namespace = pod["metadata"]["namespace"] = random.choice(teams.NAMESPACES)
+            notes.update(dict.fromkeys(notes.keys() & {"gpuslice.io/exclusion"}, namespace))
         return pod
 
     def _create(self, manifest, replaced):

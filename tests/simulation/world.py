@@ -33,6 +33,7 @@ from tests.simulation.services import (
     replaced_surroundings,
     review_by_any,
 )
+from tests.simulation.teams import Sleepers
 from tests.simulation.timeline import Process, Timeline, Violation
 from tests.simulation.workload import Workload
 
@@ -73,7 +74,8 @@ class Settings:
 
 
 class World:
-    def __init__(self, seed, settings=None):
+    def __init__(self, seed, settings=None, has_queues=False):
+        self.has_queues = has_queues
         self.random = random.Random(seed)
         self.settings = settings or Settings.drawn(self.random)
         self.timeline = Timeline(self.settings.longest_nap)
@@ -88,6 +90,7 @@ class World:
         self.managers, self.extenders, self.schedulers = [], [], []
         self.on_decision = lambda *_: None  # it is told what an extender is about to do, and on which node
         self._rebuilt = None, None
+        self.sleepers = Sleepers(self) if has_queues else None
 
     def start_services(self):
         self.api.webhook = lambda review: review_by_any(self.managers, review)
@@ -175,7 +178,11 @@ def _describe_pod(pod):
         *rules,
         node_of(pod) and f"on {node_of(pod)}",
         *(f"has {p.milligpu} and {p.memory >> 20}Mi of {p.uuid}" for p in parts_of(pod) or ()),
-        *(f"{key}={notes[key]}" for key in (names.RETRY, names.RESIZE, names.RESIZE_ANSWER) if key in notes),
+        *(
+            f"{key}={notes[key]}"
+            for key in (names.IDLE, names.RETRY, names.RESIZE, names.RESIZE_ANSWER)
+            if key in notes
+        ),
         (nominated := pod["status"].get("nominatedNodeName")) and f"nominated for {nominated}",
         pod["status"]["phase"],
         is_terminating(pod) and "terminating",
@@ -198,25 +205,26 @@ class Outcome:
     faults: Counter
     violation: Violation | None
     history: list
+    has_queues: bool = False
 
     def lines(self, last=None):
         return [f"{at:9.3f} {' '.join(map(str, words))}" for at, *words in self.history[-(last or 0) :]]
 
     def report(self, last=60):
-        replay = f".venv/bin/python -m tests.simulation --replay {self.seed}"
+        replay = f".venv/bin/python -m tests.simulation --replay {self.seed}" + " --queues" * self.has_queues
         return "\n".join(
             [*self.lines(last), f"seed {self.seed} breaks: {self.violation}", f"replay: {replay}"]
         )
 
 
-def simulate(seed):
-    world, violation = World(seed), None
+def simulate(seed, has_queues=False):
+    world, violation = World(seed, has_queues=has_queues), None
     with world.running():
         try:
             _play(world)
         except Violation as broken:
             violation = broken.with_traceback(None)
-    return Outcome(seed, world.faults.counts, violation, world.timeline.history)
+    return Outcome(seed, world.faults.counts, violation, world.timeline.history, has_queues)
 
 
 def _play(world):

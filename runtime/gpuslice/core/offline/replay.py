@@ -193,28 +193,35 @@ class Replay:
         queue's limit."""
         hopeful, state = dict.fromkeys(self._new_kinds, _MOST_OF_A_KIND), self._state
         rooms = [(state.ledger.free_host(node), state.ledger.nodes[node]) for node in self._freed_nodes]
-        by_request: dict[tuple[int, str], tuple[list[int], bool]] = {}
+        by_request: dict[tuple[int, str], tuple[list[int], int, bool]] = {}
         for kind in self._kinds.values() if rooms else ():
             request, host = kind.pod.request or NO_GPU, kind.pod.host
             if (key := (id(request), kind.pod.namespace)) not in by_request:
                 is_limited = kind.queue is not None and bool(kind.queue.limit.pools) and bool(request.shares)
-                is_allowed = not is_limited or bounds.narrowed(state, kind.pod, may_borrow=True) is not None
                 by_request[key] = (
-                    [
-                        is_allowed * _copies_by_time(request, [gpu.free_milligpu for gpu in gpus])
-                        for _, gpus in rooms
-                    ],
-                    is_limited and is_allowed and state.usage.queue_name(kind.pod) in self._freed_queues,
+                    [_copies_by_time(request, [gpu.free_milligpu for gpu in gpus]) for _, gpus in rooms],
+                    self._copies_within_limit(kind.pod) if is_limited else _MOST_OF_A_KIND,
+                    is_limited and state.usage.queue_name(kind.pod) in self._freed_queues,
                 )
-            copies, is_unblocked = by_request[key]
-            most = _MOST_OF_A_KIND * is_unblocked + sum(
+            copies, allowed, may_go_anywhere = by_request[key]
+            fitting = (
                 count
                 for count, (free, _) in zip(copies, rooms, strict=True)
                 if count and free.millicpu >= host.millicpu and free.memory_bytes >= host.memory_bytes
             )
+            most = allowed if may_go_anywhere or not allowed else min(sum(fitting), allowed)
             if most:
-                hopeful.setdefault(kind, min(most, _MOST_OF_A_KIND))
+                hopeful.setdefault(kind, most)
         return hopeful
+
+    def _copies_within_limit(self, pod: GpuPod) -> int:
+        """No fewer than there are. A limit by model may allow as many on each."""
+        too_many = (n for n in (1, 2, 4, 8, 16) if bounds.narrowed(self._state, pod, True, copies=n) is None)
+        queue = self._state.usage.queue_of(pod)
+        return min(
+            (next(too_many, _MOST_OF_A_KIND + 1) - 1) * len(queue.limit.pools if queue else ""),
+            _MOST_OF_A_KIND,
+        )
 
     def _reclaim(self) -> list[Happening]:
         """For the first pod whose guarantee lets it evict."""

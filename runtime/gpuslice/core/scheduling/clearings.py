@@ -145,6 +145,7 @@ def cheapest(
             return None
         if is_at_its_limit and not _can_get_under_its_limit(state, pod, suspects, terms):
             return None
+    is_unbeatable = _unbeatable(state, pod, suspects, leaving)
     for row in rows:
         node, clearing = grid.names[row], None
         here = state.ledger.bookings_on(node)
@@ -154,11 +155,29 @@ def cheapest(
             clearing = clearing_with(state, pod, node, proposals.get(row, ()), suspects, leaving)
         if clearing and state.has_host_room(pod, node, {*clearing.victims, *leaving.intersection(here)}):
             found.append(clearing)
-            if not clearing.victims or len(found) == most_compared:
+            if not clearing.victims or len(found) == most_compared or is_unbeatable(clearing):
                 break
         elif useless is not None:
             useless.add(row)
     return min(found, key=lambda clearing: clearing.harm, default=None)
+
+
+def _unbeatable(
+    state: SchedulerState, pod: GpuPod, suspects: Suspects, leaving: set[str]
+) -> Callable[[Clearing], bool]:
+    """One victim of the lowest priority, from the queue furthest over its due, where none comes for free."""
+    terms, lowest = suspects.terms, min(suspects.priorities.values(), default=0)
+    if terms is None or terms.ground != "guarantee" or terms.idle or leaving or lowest == _NOT_YET_RUNNING:
+        return lambda _: False
+    outlook, names = state.usage.now(), state.usage.membership.queues.keys() - {state.usage.queue_name(pod)}
+    furthest = max((terms.overdrawn(name, outlook) for name in names), default=0)
+    return lambda clearing: (
+        len(clearing.victims) == 1
+        and (
+            suspects.priorities[victim := clearing.victims[0]] == lowest
+            and terms.overdrawn(state.usage.queue_name(state.entries[victim].pod), outlook) == furthest
+        )
+    )
 
 
 def _can_get_under_its_limit(state: SchedulerState, pod: GpuPod, suspects: Suspects, terms: Terms) -> bool:
@@ -167,19 +186,21 @@ def _can_get_under_its_limit(state: SchedulerState, pod: GpuPod, suspects: Suspe
 
 
 def rows_to_search(state: SchedulerState, entry: Entry, rows: Array, suspects: Suspects) -> Array:
-    """Only a sample may be compared, so the nodes of the queues furthest over their due come first."""
+    """Only a sample may be compared, so the nodes of the queues furthest over their due come first,
+    and of those the ones where a pod started last."""
     rows = alias_rows(state.cluster, (entry.pod.request or NO_GPU).constraints, rows)
     if (terms := suspects.terms) is None or entry.offer is None:
         return rows
     rows = own_offers.safe_to_clear(state, entry, entry.offer, rows)
-    if terms.ground != "guarantee" or len(rows) <= MOST_COMPARED:
+    if terms.ground != "guarantee":
         return rows
     outlook, names = state.usage.now(), state.cluster.grid.names
     overdrawn = {name: terms.overdrawn(name, outlook) for name in state.usage.membership.queues}
-    worst: dict[str, float] = {}
-    for pod in (state.entries[uid].pod for uid in suspects.priorities):
-        worst[pod.node] = max(worst.get(pod.node, 0), overdrawn.get(state.usage.queue_name(pod), 0))
-    return rows[np.argsort([-worst.get(names[row], 0) for row in rows.tolist()], kind="stable")]
+    ranks: dict[str, tuple[float, float]] = {}
+    for each in map(state.entries.__getitem__, suspects.priorities):
+        rank = -overdrawn.get(state.usage.queue_name(each.pod), 0), -each.since
+        ranks[each.pod.node] = min(ranks.get(each.pod.node, rank), rank)
+    return np.array(sorted(rows.tolist(), key=lambda row: ranks.get(names[row], (0, 0))), rows.dtype)
 
 
 def plan_for_one(

@@ -33,7 +33,8 @@ class Waiting:
 
     def widen(self, reach: Array) -> None:
         self.reach = reach
-        self.rows = np.union1d(self.offered, reach) if len(self.offered) else reach
+        parts = [rows for rows in (self.offered, reach) if len(rows)] or [NO_ROWS]
+        self.rows = np.union1d(*parts) if len(parts) > 1 else parts[0]
         if len(self.rows_so_far):
             self.rows_so_far = np.union1d(self.rows_so_far, reach)
 

@@ -42,8 +42,11 @@ class Entry:
     asked_at: float = -math.inf  # by kube-scheduler; until then, when we learnt of the pod
     told: str = ""  # why it cannot be placed on the node that another scheduler chose
     # These matter only where there are queues.
-    vain_reservations: int = 0  # that kube-scheduler did not take up
-    out_of_reach_until: float = -math.inf  # after one, it is offered only what kube-scheduler offers
+    vain_evictions: int = 0  # times that it did not start in the room that its victims left
+    has_cost_victims: bool = False  # since then
+    out_of_reach_until: float = (
+        -math.inf
+    )  # after a vain reservation, it is offered only what kube-scheduler offers
     passed_on_until: float = -math.inf  # it may be being bound to a node that another plugin serves
     wake_at: float = math.inf
     has_waited_for_our_search: bool = False

@@ -25,7 +25,7 @@ from gpuslice.core.scheduling.queues.reach import Reaches
 from gpuslice.core.scheduling.queues.usage import Usage
 
 _ANSWER_SECONDS = 2
-_FIRST_DOUBT_SECONDS, _LONGEST_DOUBT_SECONDS = 5, 3600
+_FIRST_DOUBT_SECONDS, _LONGEST_DOUBT_SECONDS = 10, 6 * 3600
 
 
 @dataclass
@@ -128,8 +128,11 @@ class SchedulerState(PodTable):
     def doubt_reach(self, entry: Entry, now: float) -> None:
         """kube-scheduler has not taken up room that we found, so it may know of a rule that we do not."""
         if self.has_queues and entry.pod.rules:
-            pause = _FIRST_DOUBT_SECONDS * 4.0 ** min(entry.vain_reservations, 10)
-            entry.vain_reservations += 1
+            entry.vain_evictions, entry.has_cost_victims = (
+                entry.vain_evictions + entry.has_cost_victims,
+                False,
+            )
+            pause = _FIRST_DOUBT_SECONDS * 4.0 ** min(entry.vain_evictions, 10)
             entry.out_of_reach_until = now + min(pause, _LONGEST_DOUBT_SECONDS)
             if entry.offer:
                 entry.offer.widen(NO_ROWS)
@@ -137,6 +140,7 @@ class SchedulerState(PodTable):
     def nominate(self, entry: Entry, placement: Placement, victims: tuple[str, ...], now: float) -> None:
         self.move(entry, Cause.NOMINATED, now, placement)
         entry.victims = victims
+        entry.has_cost_victims |= bool(victims)
 
     def offered_rows(self, offer: Waiting) -> Array:
         """Room may be reserved or made only on these: the nodes that have not changed since the offer."""

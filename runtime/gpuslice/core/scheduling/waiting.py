@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from gpuslice.core.model import records
+from gpuslice.core.model.ledger import Host
 from gpuslice.core.model.pods import NO_GPU
 from gpuslice.core.placement.choose import place
 from gpuslice.core.scheduling import clearings, groups, preempt, starving
@@ -38,7 +39,7 @@ def reserve_for_those_that_fit(state: SchedulerState, now: float) -> None:
     state.host_room_matters = any(
         e.group or state.has_queues for e in state.those(State.WAITING, State.NOMINATED)
     )
-    hopeless: set[Hashable] = set()
+    hopeless: dict[Hashable, list[Host]] = {}  # a pod that needs more CPU and memory fares no better
     fits_on_changed: dict[Hashable, bool] = {}
     starts_tried: Counter[GroupKey | None] = Counter()
     for entry, may_borrow in turns.in_turn(state, _in_order(state)):
@@ -49,8 +50,14 @@ def reserve_for_those_that_fit(state: SchedulerState, now: float) -> None:
         shape = records.encode(request)
         # We check the CPU and memory of members only. A pod with room of its own is a kind of its own.
         own = (entry.group, pod.host) if gathers else entry.state is State.NOMINATED and pod.uid
-        team = state.has_queues and (pod.namespace, pod.host, may_borrow or gathers)
-        if (kind := (shape, own, team, rows.tobytes())) not in hopeless:
+        team = state.has_queues and (pod.namespace, may_borrow or gathers)
+        in_vain, host = (
+            hopeless.setdefault((shape, own, team, rows.tobytes()), []),
+            pod.host if team else Host(),
+        )
+        if not any(
+            each.millicpu <= host.millicpu and each.memory_bytes <= host.memory_bytes for each in in_vain
+        ):
             if gathers:
                 starts_tried[entry.group] += 1
                 fits = starts_tried[entry.group] <= _MOST_STARTS_TRIED and not groups.start(state, entry, now)
@@ -60,7 +67,7 @@ def reserve_for_those_that_fit(state: SchedulerState, now: float) -> None:
                 count += 1
                 state.wake(entry)
             else:
-                hopeless.add(kind)
+                in_vain.append(host)
         if len(changed) and entry.state in (State.WAITING, State.NOMINATED):
             if (question := (shape, changed.tobytes())) not in fits_on_changed:
                 fits_on_changed[question] = place(state.cluster, request, pod.host, changed) is not None

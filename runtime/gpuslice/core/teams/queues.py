@@ -32,6 +32,10 @@ class Amount(msgspec.Struct, frozen=True):
 
     pools: tuple[tuple[str, int], ...] = ()
 
+    @property
+    def is_of_all_gpus(self) -> bool:
+        return len(self.pools) == 1 and self.pools[0][0] == ANY_MODEL
+
     def pool_of(self, model: str) -> tuple[str, int] | None:
         return _pool_of(self.pools, model)
 
@@ -48,9 +52,13 @@ class Amount(msgspec.Struct, frozen=True):
         pool = self.pool_of(model)
         if pool is None:
             return None
+        if self.is_of_all_gpus:
+            return pool[1] - sum(by_model.values())
         return pool[1] - sum(charge for other, charge in by_model.items() if self.pool_of(other) == pool)
 
     def excess(self, by_model: Mapping[str, int]) -> int:
+        if self.is_of_all_gpus:
+            return max(sum(by_model.values()) - self.pools[0][1], 0)
         sizes: dict[str | None, int] = dict(self.pools)
         return sum(max(charge - sizes.get(pool, 0), 0) for pool, charge in self.by_pool(by_model).items())
 
@@ -218,6 +226,8 @@ class Membership:
     def queue_of(self, namespace: str, named: str) -> GpuQueue | None:
         """`named` is the pod's label."""
         choices = self.open_to(namespace) if self.queues else []
+        if not named:
+            return choices[0] if choices else None
         return next((queue for queue in choices if queue.name == named), choices[0] if choices else None)
 
     def pairs(self) -> list[tuple[str, str]]:

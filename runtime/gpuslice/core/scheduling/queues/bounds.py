@@ -60,9 +60,11 @@ def is_within(
 def _charges(state: SchedulerState, request: Request) -> dict[str, int]:
     """The least that the pod would be charged on each model that it takes."""
     wants, charges = request.constraints, dict[str, int]()
-    for model, size in sorted(state.cluster.grid.cards[1:]):
+    cards = sorted(state.cluster.grid.cards[1:])
+    by_size = {size: charge_alone(request, size) for size in {size for _, size in cards}}
+    for model, size in cards:
         if takes_model(wants.models, wants.excluded_models, model):
-            charges[model] = charge_alone(request, size)
+            charges[model] = by_size[size]
     return charges
 
 
@@ -73,7 +75,19 @@ def narrowed(
     request, queue = pod.request or NO_GPU, state.usage.queue_of(pod)
     if queue is None or not (bounds := _bounds(queue, pod, may_borrow)):
         return request if may_borrow else None
-    outlook, charges = state.usage.after([pod.uid, *ending]), _charges(state, request)
+    if ending or state.ledger.booking(pod.uid):
+        return _narrowed(state, request, bounds, state.usage.after([pod.uid, *ending]), copies)
+    # The answer holds the request, so that no other gets its id meanwhile.
+    question = id(request), queue.name, may_borrow, copies
+    return state.usage.remembered(
+        question, lambda: (request, _narrowed(state, request, bounds, state.usage.now(), copies))
+    )[1]
+
+
+def _narrowed(
+    state: SchedulerState, request: Request, bounds: list[Bound], outlook: Outlook, copies: int
+) -> Request | None:
+    charges = _charges(state, request)
     spent = [
         f"={model}"
         for model, charge in charges.items()

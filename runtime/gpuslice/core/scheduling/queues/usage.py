@@ -1,9 +1,9 @@
 """What each queue is charged, now and after a change that is being considered."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from types import MappingProxyType
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
 from gpuslice.core.model.ledger import Booking
 from gpuslice.core.model.pods import NO_GPU, GpuPod
@@ -19,6 +19,8 @@ from gpuslice.core.teams.queues import GpuQueue, Membership
 View = Literal["running", "promised", "held", "opted_out", "capacity"]
 NO_QUEUE = ""
 
+T = TypeVar("T")
+_MOST_ANSWERS = 10_000
 _Tally = Counter[tuple[View, str, str]]  # by view, queue and model
 _Totals = defaultdict[tuple[View, str], Counter[str]]
 
@@ -49,6 +51,7 @@ class Usage:
         self._table, self._ledger = table, table.ledger
         self._by_node: dict[str, _Tally] = {}
         self._totals: _Totals = defaultdict(Counter)
+        self._answers: dict[Hashable, Any] = {}
 
     def queue_of(self, pod: GpuPod) -> GpuQueue | None:
         return self.membership.queue_of(pod.namespace, (pod.request or NO_GPU).constraints.queue)
@@ -58,10 +61,21 @@ class Usage:
 
     def count_again(self) -> None:
         self._ledger.changed_for_queues.update(self._ledger.nodes)
+        self._answers.clear()
+
+    def remembered(self, question: Hashable, answer: Callable[[], T]) -> T:
+        """Until anything is charged otherwise. Most waiting pods are alike, and all are asked about often."""
+        self.now()
+        if question not in self._answers:
+            if len(self._answers) > _MOST_ANSWERS:
+                self._answers.clear()
+            self._answers[question] = answer()
+        return cast(T, self._answers[question])
 
     def now(self) -> Outlook:
         while self._ledger.changed_for_queues:
             node = self._ledger.changed_for_queues.pop()
+            self._answers.clear()
             self._add(self._by_node.pop(node, Counter()), -1)
             if node in self._ledger.nodes:
                 tally = self._by_node[node] = self._tally(node, self._ledger.bookings_on(node))

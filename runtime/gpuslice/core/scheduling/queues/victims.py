@@ -51,6 +51,7 @@ class NodeSearch:
         self._parties = self._parties_of(uid for uid in self._here if uid in suspects and uid not in gone)
         self._gpus = self._state.ledger.states_without(node, gone) if gone else self._state.ledger.nodes[node]
         self._lawful: dict[Parties, bool] = {}
+        self._harms: dict[Parties, tuple[float, ...]] = {}
 
     def best(self) -> Clearing | None:
         request = self._pod.request or NO_GPU
@@ -194,7 +195,9 @@ class NodeSearch:
         return self._lawful[parties]
 
     def _harm(self, parties: Parties) -> tuple[float, ...]:
-        return self._terms.harm(self._victims(parties))
+        if parties not in self._harms:
+            self._harms[parties] = self._terms.harm(self._victims(parties))
+        return self._harms[parties]
 
     def _victims(self, parties: Parties) -> list[str]:
         return [*dict.fromkeys([*self._taken, *_pods(parties)])]
