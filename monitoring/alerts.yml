@@ -56,10 +56,26 @@ groups:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.pod }} is past its GPU memory share, so it runs without the hook.
 
+      # The second form also finds a share that is used only for a moment now and then.
       - alert: GpusliceShareIdle
-        expr: rate(gpuslice_container_gpu_seconds_total[1h]) < 0.005 and gpuslice_container_request_ratio >= 0.25
+        expr: >-
+          (
+            gpuslice_container_idle_seconds > 0
+            or rate(gpuslice_container_gpu_seconds_total[1h]) < 0.005
+          ) and (
+            gpuslice_container_request_ratio >= 0.25
+            or gpuslice_container_memory_limit_bytes
+              / on (node, uuid) group_left () gpuslice_gpu_memory_capacity_bytes >= 0.25
+          )
         for: 12h
         labels: {severity: info}
         annotations:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.pod }} has booked a quarter of a GPU or more, and does not use it.
+
+      - alert: GpusliceHistoryStale
+        expr: time() - max(gpuslice_history_collected_timestamp_seconds) > 900
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: GPU use is no longer being stored for reports. See the logs of gpuslice-manager.

@@ -13,6 +13,8 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
+_ASIDE_PAUSE_SECONDS = 60
+
 Job = Coroutine[Any, Any, object]
 
 
@@ -121,3 +123,13 @@ async def run_together(*jobs: Job) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def run_aside(what: str, job: Callable[[], Job]) -> None:
+    """For a job that pods do not depend on. A fault in it is logged, and must not end the service."""
+    while True:
+        try:
+            await job()
+        except Exception as error:
+            logging.getLogger(__name__).error("%s failed with %r, and is tried again", what, error)
+        await asyncio.sleep(_ASIDE_PAUSE_SECONDS)

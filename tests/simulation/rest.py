@@ -162,7 +162,13 @@ class _Cluster:
 
     def _is_a_borrower(self, pod):
         is_queued = self._standings.spec_of(pod) is not None and parts_of(pod)
-        return is_queued and not self._is_protected(pod) and self._standings.can_spare(pod, {uid_of(pod)})
+        return (
+            is_queued
+            and not self._is_protected(pod)
+            and self._standings.can_spare(
+                pod, {uid_of(p) for p in self._pods if p is pod or is_terminating(p)}
+            )
+        )
 
     def _is_within(self, field, pod, copies=1):
         """On any GPU."""

@@ -204,6 +204,8 @@ def replaced_surroundings(world):
             "REGISTRY": SimpleNamespace(register=nothing),
             "ServingCertificate": lambda *_: certificate,
         },
+        # The history and the passes touch no pod, and test_accounts.py has its own faults for them.
+        manager_main.Teams: {"run": lambda *_: asyncio.Event().wait()},
         containers: {
             "shares": _OnCurrentHost(timeline, "files"),
             "_started_pods": _OnCurrentHost(timeline, "started_pods"),

@@ -27,11 +27,23 @@ CASES = {
         "gpuslice_container_gpu_seconds_total": (5, (0, 1)),
         "gpuslice_container_request_ratio": (0.25, 0.25),
     },
+    "GpusliceShareIdle: a whole GPU": {
+        "gpuslice_container_idle_seconds": ((1, 60), 0),
+        "gpuslice_container_request_ratio": (1, 1),
+    },
+    "GpusliceShareIdle: memory alone": {
+        "gpuslice_container_idle_seconds": ((1, 60), (1, 60)),
+        "gpuslice_container_request_ratio": (0, 0),
+        "gpuslice_container_memory_limit_bytes": (13 * GIB, GIB),
+        "gpuslice_gpu_memory_capacity_bytes": (16 * GIB, 16 * GIB),
+    },
+    "GpusliceHistoryStale": {"gpuslice_history_collected_timestamp_seconds": (0, (0, 60))},
 }
 
 
-def rule_test(alert, fires):
-    figures = {series: both[0 if fires else 1] for series, both in CASES[alert].items()}
+def rule_test(case, fires):
+    alert = case.partition(":")[0]
+    figures = {series: both[0 if fires else 1] for series, both in CASES[case].items()}
     lines = {
         series: figure if isinstance(figure, tuple) else (figure, 0) for series, figure in figures.items()
     }
@@ -52,9 +64,10 @@ def test_each_alert_fires_for_its_cause_and_not_without(tmp_path):
     alerts = [
         rule["alert"] for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]
     ]
-    tests = [rule_test(alert, fires) for alert in alerts for fires in (True, False)]
+    tests = [rule_test(case, fires) for case in CASES for fires in (True, False)]
     (tmp_path / "tests.yml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": tests}))
     promtool = unpacked("bookworm", "prometheus") / "usr/bin/promtool"
 
-    assert f"{len(CASES)} rules found" in run([promtool, "check", "rules", RULES]).stdout
+    assert set(alerts) <= CASES.keys()
+    assert f"{len(alerts)} rules found" in run([promtool, "check", "rules", RULES]).stdout
     assert "SUCCESS" in run([promtool, "test", "rules", tmp_path / "tests.yml"]).stdout

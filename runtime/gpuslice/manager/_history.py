@@ -20,7 +20,7 @@ from gpuslice.core.teams.sheets import UNBOOKED, Figures, Sheet, StoredSheet
 from gpuslice.kube.api import Api, ApiError
 from gpuslice.kube.mirror import Mirror
 from gpuslice.manager._nodes import Daemons
-from gpuslice.service import run_together
+from gpuslice.service import run_aside, run_together
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Historian(Collector):
             self.by_day[new.day] = new
 
     async def run(self) -> None:
-        await run_together(self.mirror.run(), self._collect_for_ever())
+        await run_together(self.mirror.run(), run_aside("keeping the history", self._collect_for_ever))
 
     async def _collect_for_ever(self) -> None:
         await self.mirror.synced.wait()

@@ -22,7 +22,7 @@ from gpuslice.kube.api import Api, ApiError
 from gpuslice.kube.mirror import Mirror
 from gpuslice.manager._history import Historian
 from gpuslice.manager._nodes import Daemons
-from gpuslice.service import run_together
+from gpuslice.service import run_aside, run_together
 
 _LOOK_SECONDS = 2
 _RETRY_SECONDS = 60
@@ -50,7 +50,7 @@ class TeamRoutes:
                     del self._homes[old]
 
     async def run(self) -> None:
-        await run_together(self._passes.run(), self._issue_passes())
+        await run_together(self._passes.run(), run_aside("issuing passes", self._issue_passes))
 
     def _pass_of(self, namespace: str) -> dict[str, object] | None:
         stored = self._passes.items.values()

@@ -27,6 +27,7 @@ from gpuslice.service import (
     configure_logging,
     keep_errors_in,
     notify_systemd_ready,
+    run_aside,
     run_service,
     run_together,
 )
@@ -68,8 +69,8 @@ async def main(config: NodeConfig) -> None:
             report_endless_kernels(api, pods, config.run_directory),
             Resizer(api, keeper, containers).run(),
             *([fences.run()] if config.driver_memory_limit else []),
-            accountant.run(containers.pods),
-            idleness.run(),
+            run_aside("counting use", lambda: accountant.run(containers.pods)),
+            run_aside("following idleness", idleness.run),
             Reporter(
                 config,
                 keeper,

@@ -77,7 +77,11 @@ def name_of(day: int) -> str:
 
 def manifest_of(day: int, data: str, old: Stored | None) -> Json:
     labels = {DAY_LABEL: str(day), "app.kubernetes.io/part-of": "gpuslice"}
-    metadata = {"name": name_of(day), "labels": labels, **({"resourceVersion": old.version} if old else {})}
+    metadata = {
+        "name": name_of(day),
+        "labels": labels,
+        **({"resourceVersion": old.version, "uid": old.uid} if old else {}),
+    }
     return {"apiVersion": "gpuslice.io/v1", "kind": "GpuHistory", "metadata": metadata, "data": data}
 
 
