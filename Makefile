@@ -26,6 +26,7 @@ test-all: test
 
 simulate: .venv/installed
 	$(BIN)/python -m tests.simulation --faults 1000000 --jobs $$(nproc)
+	$(BIN)/python -m tests.simulation --faults 300000 --jobs $$(nproc) --queues
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
-# A namespace's shares, in whichever dialect, may add up to 1.5 GPUs and 24 GiB. Whole GPUs count apart.
+# With gpuslice_strict_quota, a namespace's pods may keep 1.5 GPUs and 24 GiB from others, in whichever dialect.
+# Without it, whole GPUs, exclusion tags and memory that is a fraction of the GPU escape these two figures.
 apiVersion: v1
 kind: ResourceQuota
 metadata:

@@ -12,6 +12,7 @@ spec:
       labels: {app: vllm}
       annotations:
         gpuslice.io/anti-affinity: vllm # each replica on a GPU of its own
+        gpuslice.io/tag-scope: namespace # another team's vllm is no obstacle
     spec:
       enableServiceLinks: false
       containers:

@@ -81,10 +81,40 @@ def resize(space, side, name, to):
     return {name: to}
 
 
+def queued_share(space, side, prefix):
+    """It carries every annotation that queues add, and its use goes into the history."""
+    name, lab = f"{prefix}-queued", space.lab
+    spec = {"namespaces": [space.name], "guarantee": 1, "idleAfter": "2s"}
+    lab.apply(
+        {"apiVersion": "gpuslice.io/v1", "kind": "GpuQueue", "metadata": {"name": prefix}, "spec": spec}
+    )
+    wants = {
+        "gpuslice.io/evictable": "false",
+        "gpuslice.io/anti-affinity": "a",
+        "gpuslice.io/tag-scope": "namespace",
+    }
+    space.apply(
+        pod(name, limits=SMALL, annotations=wants, labels={"gpuslice.io/queue": prefix}, **ON_THE_NODE)
+    )
+    wait_for(
+        f"{name} to be idle", lambda: "gpuslice.io/idle" in space.pods()[name]["metadata"]["annotations"], 240
+    )
+    wait_for(
+        f"{name} to be billed", lambda: f"pod/{name}" in side.gpuslice(lab, "report", "--by=workload"), 240
+    )
+    return {name: Booked()}
+
+
+def the_history_stays_readable(space, installed):
+    if "head-queued" in space.pods():
+        assert "pod/head-queued" in command.gpuslice(space.lab, "report", "--by=workload")
+
+
 def busy_shares_get_their_ceilings(space, installed):
     busy.check_ceiling(space, *(name for name in space.pods() if name.endswith("-busy")))
 
 
 FEATURES = [busy_share, sharepod, group, resized_share]
-NEW_FEATURES = []
-CHECKS = [busy_shares_get_their_ceilings]  # each runs after every change, and is given the installed side
+NEW_FEATURES = [queued_share]
+# Each runs after every change, and is given the installed side.
+CHECKS = [busy_shares_get_their_ceilings, the_history_stays_readable]

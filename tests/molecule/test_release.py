@@ -186,7 +186,7 @@ def test_uninstall_waits_for_the_pods_and_then_leaves_nothing_of_either_side(wor
     work.check_that_nothing_restarted()
     work.space.clear()
 
-    play(site, "uninstall", uninstall_sharepods=True)
+    play(site, "uninstall", uninstall_sharepods=True, uninstall_teams=True)
 
     engine_config = (REPOSITORY / "tests/lab/engines/containerd/etc/containerd/config.toml").read_text()
     for host in site.hosts.values():

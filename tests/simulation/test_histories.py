@@ -28,6 +28,17 @@ def test_twenty_thousand_faults_break_no_invariant():
     assert len(faults) > 20
 
 
+def test_faults_break_no_promise_of_the_queues():
+    faults, deeds, seeds = Counter(), Counter(), itertools.count()
+    while faults.total() < 10_000:
+        outcome = simulate(next(seeds), has_queues=True)
+        if outcome.violation:
+            pytest.fail(outcome.report(), pytrace=False)
+        faults += outcome.faults
+        deeds.update(words[2] for words in outcome.history if len(words) > 2)
+    assert min(deeds["evicts"], deeds["falls idle"], deeds["wakes"]) > 10
+
+
 def test_a_seed_gives_the_same_history_in_any_process():
     def elsewhere(seed, hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "--replay", str(seed)]

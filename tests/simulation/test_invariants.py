@@ -7,15 +7,18 @@ from gpuslice.core.model import ledger, names, pods
 from gpuslice.core.node import start_check
 from gpuslice.core.scheduling import binds, decide
 from gpuslice.core.scheduling.effects import Failure
+from gpuslice.core.scheduling.queues import bounds, turns
+from gpuslice.core.scheduling.queues.terms import Terms
 from gpuslice.core.scheduling.state import SchedulerState
 from gpuslice.kube.api import Api, ApiError
 from gpuslice.kube.mirror import Mirror
 from gpuslice.manager.sharepods import SharePodController
 from gpuslice.node import resizing
 from gpuslice.node.prepare import containers
-from gpuslice.scheduler import books
+from gpuslice.scheduler import _api_calls, books
 from gpuslice.scheduler.extender import Extender
 from tests.cluster import manifests
+from tests.simulation import teams
 from tests.simulation.decisions import BOOKED, IN_VAIN, OFFERED, REASON, WHOLE
 from tests.simulation.past_faults import around
 from tests.simulation.rest import CEASE, FOLLOWS, PLACED, PREEMPTS, REBUILT, come_to_rest
@@ -129,6 +132,50 @@ def test_a_planted_fault_is_found(monkeypatch, plant, invariant, words):
             assert str(outcome.history[-1][-1]) in outcome.report()
             return
     pytest.fail(f"none of {_MOST_HISTORIES} histories breaks: {invariant}")
+
+
+def guarantees_protect_nobody(patch):
+    patch.setattr(Terms, "respects_guarantees", lambda *_: True)
+
+
+def limits_are_ignored(patch):
+    around(
+        patch,
+        bounds,
+        "_bounds",
+        lambda of, *words, **named: [b for b in of(*words, **named) if b.view != "held"],
+    )
+
+
+def nobody_reclaims(patch):
+    patch.setattr(turns, "may_claim", lambda *_: False)
+
+
+def any_answer_confirms_idleness(patch):
+    """And the node never withdraws its word."""
+
+    async def nobody(api, check):
+        for victim in (victim for victim in check.victims if victim.uid in check.idle):
+            await _api_calls.annotate(api, victim, names.IDLE_CHECK, "?")
+        return frozenset()
+
+    patch.setattr(_api_calls, "_maybe_awake", nobody)
+    around(patch, teams, "word_for", lambda word_for, pod, *rest: word_for(pod, *rest) or pod.idle)
+
+
+@pytest.mark.parametrize(
+    ("plant", "invariant"),
+    [
+        (guarantees_protect_nobody, teams.GUARANTEE),
+        (limits_are_ignored, teams.LIMIT),
+        (nobody_reclaims, teams.CLAIMS),
+        (any_answer_confirms_idleness, teams.AWAKE),
+    ],
+)
+def test_a_planted_fault_of_the_queues_is_found(monkeypatch, plant, invariant):
+    plant(monkeypatch)
+    found = (simulate(seed, has_queues=True).violation for seed in range(_MOST_HISTORIES))
+    assert any(each and each.invariant == invariant for each in found)
 
 
 def test_evictions_that_go_on_are_found():

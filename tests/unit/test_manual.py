@@ -101,6 +101,7 @@ def test_the_example_of_sharing_is_what_the_arbiter_decides():
     [
         "docs/commands.md#check",
         "docs/commands.md#plan",
+        "docs/commands.md#plan---replay",
         "docs/moving.md#steps",
         "docs/sizing.md#write-the-manifest",
     ],

@@ -127,7 +127,7 @@ argument_specs:
         type: int
         default: 9465
         description: >-
-          The node daemon's port for metrics, `gpuslice top` and `gpuslice doctor`. 0 turns it off.
+          The node daemon's port for metrics, reports, `gpuslice top` and `gpuslice doctor`. 0 turns it off.
       gpuslice_open_routes:
         type: bool
         default: true

@@ -15,7 +15,7 @@ from gpuslice.core.model.pods import FINISHED_PHASES
 from gpuslice.core.node.usage import NodeReport
 from gpuslice.core.reports.occupancy import Tenant, is_ready, tenants_by_node
 from gpuslice.core.teams import passes
-from gpuslice.core.teams.queues import ALL_QUEUES, Membership, gpu_queue, namespace_labels
+from gpuslice.core.teams.queues import ALL_QUEUES, OURS, Membership, gpu_queue, namespace_labels
 from gpuslice.kube.api import Api, ApiError, connect_as_user
 
 T = TypeVar("T")
@@ -113,8 +113,13 @@ class Cluster:
         return None
 
     async def _pass_for_all(self) -> Json | None:
-        held = await self.listed(f"{passes.GROUP}/gpupasses")
-        return next((p for p in held if p["metadata"]["namespace"] == p["spec"]["managerNamespace"]), None)
+        """A team may be able to write its own pass, but not to label its namespace as ours."""
+        for held in await self.listed(f"{passes.GROUP}/gpupasses"):
+            if (name := held["metadata"]["namespace"]) == held["spec"]["managerNamespace"]:
+                namespace = await self.may_get(path_of("namespaces", "", name))
+                if namespace and OURS in namespace["metadata"].get("labels", {}).items():
+                    return held
+        return None
 
     async def listed(self, path: str, fields: str = "") -> list[Json]:
         """Empty if it is forbidden, or of a kind that the cluster does not have."""

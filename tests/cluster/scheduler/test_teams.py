@@ -148,7 +148,8 @@ def test_pods_that_cannot_be_created_are_warned_of_counted_and_explained(here, c
     typo, many = (
         gpuslice(cluster, "why", f"deploy/{name}", "-n", here.name, status=1) for name in ("typo", "many")
     )
-    assert "2 of its pods cannot be created" in typo and "gpuslice.io/milligpu" in typo
+    assert "2 of its pods cannot be created" in typo
+    assert "gpuslice.io/milligpu" in typo
     assert "3 of its pods cannot be created: exceeded quota: gpus" in many
 
 
@@ -177,7 +178,7 @@ def test_a_workload_is_resized_in_place_and_its_later_pods_get_the_share_too(her
         return [each["grants"][0]["gpus"][0]["milligpu"] for each in placements if each]
 
     def later_pod():
-        (replica_set,) = cluster.items("replicasets", "-n", here.name, "--field-selector=status.replicas!=0")
+        (replica_set,) = cluster.items("replicasets", "-n", here.name)
         owner = {key: replica_set[key] for key in ("apiVersion", "kind")} | {"controller": True}
         owner |= {key: replica_set["metadata"][key] for key in ("name", "uid")}
         template = replica_set["spec"]["template"]

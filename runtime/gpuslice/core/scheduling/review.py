@@ -61,6 +61,8 @@ def _allow(call: int, proposals: Mapping[str, object]) -> list[Effect]:
 def _may_take_victims(state: SchedulerState, entry: Entry, now: float) -> bool:
     if entry.state not in UNDECIDED or state.waits_for_victims(entry, now) or entry.pod.terminating:
         return False
+    if state.has_queues and not entry.seen:  # it may be gone, and these evictions would be ours
+        return False
     if over_quota := bool(state.quota_obstacle(entry.pod)):
         state.move(entry, Cause.REFUSED_FOR_QUOTA, now)  # so that it is woken when the quota has room
     return not over_quota

@@ -24,7 +24,7 @@ _FIELDS = ("namespaces", "namespaceSelector", "guarantee", "limit", "weight", "i
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _MOST_GPUS, _LARGEST_WEIGHT, _MOST_MODELS = 1_000_000, 1_000_000, 64
 _MOST_NAMED = 8
-_OURS = ("app.kubernetes.io/part-of", "gpuslice")
+OURS = ("app.kubernetes.io/part-of", "gpuslice")
 
 
 class Amount(msgspec.Struct, frozen=True):
@@ -219,7 +219,7 @@ class Membership:
                 queue
                 for queue in in_order
                 if namespace in queue.namespaces
-                or (_OURS not in labels.items() and selects(queue.selector, labels))
+                or (OURS not in labels.items() and selects(queue.selector, labels))
             ]
         return self._open_to[namespace]
 
