@@ -105,9 +105,9 @@ def test_use_follows_the_arbiter_through_restarts_of_either(accounts):
         accounts.count_shares(
             {share_name(busy["metadata"]["uid"], 0): {GPUS[0].uuid: Time(total)}}, GPUS, T0 + at
         )
-        accounts.count_whole_gpus({gpu.uuid: 0.5 for gpu in GPUS}, GPUS, 1, T0 + at)
+        accounts.count_whole_gpus({gpu.uuid: 0.5 for gpu in GPUS}, GPUS, T0 + at)
         accounts = restarted(accounts, at)
-    assert seconds(accounts.next_batch("", "a").sheet, "used") == {"busy": 15, "whole": 2.5}
+    assert seconds(accounts.next_batch("", "a").sheet, "used") == {"busy": 15, "whole": 2}
 
 
 class Store:

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 import yaml
 
+from gpuslice.core.offline.tables import Row
 from tests.cluster.command import PROGRAMS
 from tests.lab.shell import run
 
@@ -168,3 +169,19 @@ def test_guarantees_that_cannot_be_met_and_pods_in_no_queue_are_remarked_on(repl
     result, _ = replay([("p", "stray", 1, 1, 1, 1, 0, "")], {"a": {"guarantee": 9}})
     assert "no queue takes the pods of stray" in result.stderr
     assert "lower them by 1, or add GPUs" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal_mark", "seconds"),
+    [
+        ("17,200.25", ".", 17200.25),
+        ("17.200,25", ",", 17200.25),
+        ("17 200,00", ".", 17200),
+        ("5E-01", ".", 0.5),
+        ("1.800", ".", 1.8),
+        ("1.800", ",", 1800),
+        ("1,800", ".", 1800),
+    ],
+)
+def test_times_are_read_as_spreadsheets_write_them(text, decimal_mark, seconds):
+    assert Row(1, {"time": text}, decimal_mark).figure("time", 10**6) == seconds

@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 _PAUSE_SECONDS = 0.25
 _SETTLE_SECONDS = 5
 _SAVE_SECONDS = 30  # sooner when a pod comes, changes or ends
-_LONGEST_SAMPLE_SECONDS = 5
 
 
 class Accountant:
@@ -61,9 +60,9 @@ class Accountant:
     def _count_use(self, sampled_at: float) -> set[str]:
         """Gives the pods that the arbiter may still have figures for."""
         keeper, now = self._keeper, time.time()
-        if 0 < (seconds := keeper.surveyed_at - sampled_at) < _LONGEST_SAMPLE_SECONDS:
+        if keeper.surveyed_at > sampled_at:
             busy = {uuid: (signs.busy_percent or 0) / 100 for uuid, signs in keeper.signs.items()}
-            self._accounts.count_whole_gpus(busy, keeper.inventory.gpus, seconds, now)
+            self._accounts.count_whole_gpus(busy, keeper.inventory.gpus, now)
         if tally := last_usage(self._root):
             self._accounts.count_shares(tally.ended | tally.shares, keeper.inventory.gpus, now)
         return set(map(share_owner_uid, tally.ended | tally.shares)) if tally else set()

@@ -130,8 +130,11 @@ def test_short_pods_are_billed_exactly_through_restarts_and_prometheus_agrees(te
     space = team("short")
     lab, member = space.lab, member_of(space)
     work = [*SPIN[:2], "--seconds=40", "--kernel-us=20000", "--sync-every=2"]
-    shapes = {f"share-{number}": {names.MILLIGPU: 200 + 100 * number} for number in range(3)} | {
-        "whole": WHOLE
+    shapes = {
+        "alone": ({names.MILLIGPU: 200}, {"gpuslice.io/alias": "alone", "gpuslice.io/milligpu-limit": "600"}),
+        "first-of-two": ({names.MILLIGPU: 200}, {"gpuslice.io/alias": "pair"}),
+        "second-of-two": ({names.MILLIGPU: 400}, {"gpuslice.io/alias": "pair"}),
+        "whole": (WHOLE, {}),
     }
 
     def billed():
@@ -141,8 +144,13 @@ def test_short_pods_are_billed_exactly_through_restarts_and_prometheus_agrees(te
     with prometheus(lab) as query:
         space.apply(
             *(
-                pod(name, containers=[container(limits=limits, command=work)], restartPolicy="Never")
-                for name, limits in shapes.items()
+                pod(
+                    name,
+                    containers=[container(limits=limits, command=work)],
+                    annotations=notes,
+                    restartPolicy="Never",
+                )
+                for name, (limits, notes) in shapes.items()
             )
         )
         space.await_running(len(shapes))
@@ -161,8 +169,8 @@ def test_short_pods_are_billed_exactly_through_restarts_and_prometheus_agrees(te
         )
         print(f"billed {billed()}, and the pods counted {own}")
         for name, (_, used) in billed().items():
-            # The whole GPU is not sampled while its node daemon restarts.
-            assert used == pytest.approx(own[name][1], rel=0.5 if name.endswith("whole") else 0.03), name
+            # Shares that contend for a GPU are also charged for the switches between them.
+            assert used == pytest.approx(own[name][1], rel=0.03 if name.endswith("alone") else 0.15), name
         for column, counter in enumerate(("booked", "used")):
             expression = (
                 f"max(gpuslice_{counter}_gpu_seconds_total{{namespace=`{space.name}`,queue=`short`}})"

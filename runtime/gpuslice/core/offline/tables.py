@@ -15,6 +15,10 @@ _LINES_BEFORE_THE_HEADER = 20
 _GROUPED = re.compile(
     r"[1-9]\d{0,2}(?:([,. '\u00a0\u202f\u2019])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]0+)?", re.ASCII
 )
+_GROUPED_WITH_DECIMALS = re.compile(
+    r"[1-9]\d{0,2}([,. '\u00a0\u202f\u2019])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+", re.ASCII
+)
+_DECIMAL = re.compile(r"\+?\d{1,15}(?:[.,]\d{1,20})?(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _PLAIN = re.compile(r"\+?\d{1,15}(?:[.,]\d{1,15})?(?:[eE]\+?\d{1,2})?", re.ASCII)
 
 
@@ -46,11 +50,14 @@ class Row:
         return int(number)
 
     def figure(self, column: str, highest: int) -> float:
-        """It may have decimals. A mark before three digits is the decimal one if the table's locale says
-        so."""
-        text = self.text(column)
-        is_decimal = _PLAIN.fullmatch(text) and (self.decimal_mark in text or not _GROUPED.fullmatch(text))
-        number = Fraction(text.replace(",", ".")) if is_decimal else _number(text, highest)
+        """It may have decimals. One mark before three digits is read by the table's locale."""
+        text = plain = self.text(column)
+        if grouped := _GROUPED_WITH_DECIMALS.fullmatch(text):
+            plain = text.replace(grouped[1], "")
+        is_decimal = _DECIMAL.fullmatch(plain) and (
+            self.decimal_mark in plain or not _GROUPED.fullmatch(text)
+        )
+        number = Fraction(plain.replace(",", ".")) if is_decimal else _number(text, highest)
         if number is None or number > highest:
             raise Refusal(f"line {self.line}: {column} is {quoted(text)}; write a number from 0 to {highest}")
         return float(number)

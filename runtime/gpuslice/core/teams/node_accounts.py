@@ -27,6 +27,7 @@ from gpuslice.core.teams.sheets import UNBOOKED, Account, Figures, Sheet, Stored
 LAG_SECONDS = 15  # by which the kubelet and the watch have told us of a pod's end
 _MOST_ROWS = 20_000  # while no manager collects them
 _MOST_LABELS = 16
+_LONGEST_SAMPLE_SECONDS = 120
 # These differ for each pod or revision, and say nothing that the workload's name does not.
 _NOISE = ("-hash", "controller-uid", "job-name", "-index", "pod-name", "-generation", "gpuslice.io/admitted")
 
@@ -58,6 +59,7 @@ class SavedAccounts(Record, frozen=True):
     used: dict[str, float] | None = None  # the arbiter's last figure, by share and GPU
     open: StoredSheet = StoredSheet()
     sealed: Batch | None = None
+    sampled_until: float = 0
 
 
 def _moment(text: str | None) -> float | None:
@@ -102,6 +104,7 @@ class NodeAccounts:
             saved.watched_until,
         )
         self._stays, self._used = dict(saved.stays), saved.used
+        self._sampled_until = saved.sampled_until or now
         self._open, self.sealed = Sheet(saved.open), saved.sealed
         self._down = saved.watched_until, booted_at  # nothing is counted while the node was off
         if booted_at > saved.watched_until:
@@ -109,7 +112,9 @@ class NodeAccounts:
 
     def saved(self) -> SavedAccounts:
         times = self._began, self._counted_until, self._watched_until
-        return SavedAccounts(*times, self._stays, self._used, self._open.stored(), self.sealed)
+        return SavedAccounts(
+            *times, self._stays, self._used, self._open.stored(), self.sealed, self._sampled_until
+        )
 
     def note_pod(self, manifest: Json, pod: GpuPod, now: float) -> bool:
         """Whether that was news."""
@@ -191,17 +196,18 @@ class NodeAccounts:
                     self._open.add(stay.account._replace(model=models[uuid]), now, Figures(used=more))
         self._used = used
 
-    def count_whole_gpus(
-        self, busy: Mapping[str, float], gpus: Iterable[Gpu], seconds: float, now: float
-    ) -> None:
-        """`busy` is the part of the last `seconds` for which each GPU was, by one sample."""
+    def count_whole_gpus(self, busy: Mapping[str, float], gpus: Iterable[Gpu], now: float) -> None:
+        """`busy` is one sample of each GPU. It stands for the time since the last, which bridges a
+        restart."""
         models = {gpu.uuid: gpu.model for gpu in gpus}
+        since, self._sampled_until = (
+            max(self._sampled_until, now - _LONGEST_SAMPLE_SECONDS, self._down[1]),
+            now,
+        )
         for stay in self._stays.values():
             for uuid in _whole_gpus(stay.booking_at(now)) & models.keys():
-                if busy.get(uuid):
-                    self._open.add(
-                        stay.account._replace(model=models[uuid]), now, Figures(used=busy[uuid] * seconds)
-                    )
+                if (used := busy.get(uuid, 0) * (now - max(since, stay.bookings[0][0]))) > 0:
+                    self._open.add(stay.account._replace(model=models[uuid]), now, Figures(used=used))
 
     def next_batch(self, stored_id: str, new_id: str) -> Batch:
         """It must be saved before it is sent."""
