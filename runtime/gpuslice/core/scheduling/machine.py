@@ -67,7 +67,7 @@ class Scheduler(SchedulerState):
             case QueueSeen(old_queue, new_queue):
                 status.queue_seen(self, old_queue, new_queue, now)
             case NamespaceSeen():
-                observe.namespace_seen(self, event, now)
+                observe.namespace_seen(self, event)
             case StorageSeen():
                 self.reaches.observe_storage(event.old, event.new)
         return []

@@ -81,16 +81,17 @@ def _note_for_queues(state: SchedulerState, entry: Entry, is_new: bool, now: flo
             state.with_a_queue_label[pod.uid] = None
 
 
-def namespace_seen(state: SchedulerState, seen: NamespaceSeen, now: float) -> None:
+def namespace_seen(state: SchedulerState, seen: NamespaceSeen) -> None:
     membership, name = state.usage.membership, next(each.name for each in (seen.old, seen.new) if each)
     before = membership.open_to(name)
     membership.observe_namespace(seen.old, seen.new)
     if seen.new is not None and membership.open_to(name) != before:
-        status.reconsider(state, now)
+        status.note_change(state)
 
 
 def _forget(state: SchedulerState, pod: GpuPod, now: float) -> None:
     state.said_to_be_idle.pop(pod.uid, None)
+    state.to_mark.pop(pod.uid, None)
     idle.note_end(state, pod, now)
     if pod.node in state.ledger.nodes:
         state.vacated_at[pod.node] = now

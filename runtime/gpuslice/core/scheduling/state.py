@@ -69,7 +69,7 @@ class SchedulerState(PodTable):
         self.usage, self.reaches = Usage(self), Reaches(self.cluster)
         self.epoch = 0.0  # the seconds since 1970 at which `now` was 0
         self.queue_statuses: dict[str, Json] = {}  # as they are stored
-        self.queues_counted_at = -math.inf
+        self.queues_counted_at, self.queues_changed = -math.inf, False
         self.said_to_be_idle: dict[str, None] = {}
         self.to_be_replaced: dict[
             str, dict[str, float]

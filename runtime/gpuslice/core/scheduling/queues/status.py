@@ -31,11 +31,17 @@ def queue_seen(state: SchedulerState, old: StoredQueue | None, new: StoredQueue 
             usage.recently_borrowed[new.queue.name] = turns.decayed(average * GPU, 0, now + state.epoch - at)
     if old is None or new is None or old.queue != new.queue:
         usage.membership.observe_queue(old.queue if old else None, new.queue if new else None)
-        reconsider(state, now)
+        note_change(state)
 
 
-def reconsider(state: SchedulerState, now: float) -> None:
+def note_change(state: SchedulerState) -> None:
+    """Thousands may come at once, so what takes a look at every pod is left to the next tick."""
     state.usage.count_again()
+    state.queues_changed = True
+
+
+def _reconsider(state: SchedulerState, now: float) -> None:
+    state.queues_changed = False
     state.room_appeared, state.search_due = True, now
     state.explanations, state.group_refusals = {}, {}
     state.to_mark.update((uid, None) for uid, entry in state.entries.items() if entry.pod.placement)
@@ -46,6 +52,8 @@ def reconsider(state: SchedulerState, now: float) -> None:
 
 
 def upkeep(state: SchedulerState, now: float, leading: bool) -> list[Effect]:
+    if state.queues_changed:
+        _reconsider(state, now)
     if leading and state.has_queues:
         own_offers.renew(state, now)
     if now < state.queues_counted_at + _PERIOD_SECONDS:
