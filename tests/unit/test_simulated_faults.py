@@ -70,3 +70,18 @@ def test_a_sharepod_gets_a_new_pod_though_the_watch_never_showed_its_first(monke
         world.api.delete("pods", first, 0)
         world.timeline.run_for(60)
         assert [uid_of(pod) != uid_of(first) for pod in world.api.all("pods")] == [True]
+
+
+@pytest.mark.parametrize(("is_gone", "evicted"), [(False, ["left", "right"]), (True, [])])
+def test_no_group_is_evicted_for_a_pod_that_only_kube_scheduler_still_knows(scheduler, is_gone, evicted):
+    for node, member in (("one", "left"), ("two", "right")):
+        scheduler.set_node(node), scheduler.run(member, node, priority=1, wants=PAIR)
+    scheduler.create("urgent", priority=100)
+    if is_gone:
+        scheduler.api.remove("urgent")
+        scheduler.api.pods["urgent"] = stored_pod("urgent", priority=100)
+
+    scheduler.finish(scheduler.propose("urgent", "one", "left"))
+    scheduler.pass_time(1)
+
+    assert sorted(scheduler.api.evicted) == evicted

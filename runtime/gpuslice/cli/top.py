@@ -69,7 +69,11 @@ async def _reports(cluster: Cluster, nodes: list[Json] | None, namespace: str) -
         found = await _from_nodes(cluster, nodes, namespace)
         if None not in found.values() or any(isinstance(each, NodeReport) for each in found.values()):
             return found
-    text = await cluster.ask_manager(namespace, "use", of=namespace)
+    try:
+        text = await cluster.ask_manager(namespace, "use", of=namespace)
+    except Refusal as refusal:
+        note(str(refusal))
+        return None
     return None if text is None else msgspec.json.decode(text, type=dict[str, NodeReport | str])
 
 

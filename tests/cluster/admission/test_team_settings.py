@@ -1,5 +1,6 @@
 """gpuslice_strict_quota and gpuslice_open_routes, as the installer passes them on."""
 
+import json
 import urllib.error
 import urllib.request
 
@@ -48,8 +49,9 @@ def test_closed_routes_answer_only_to_a_token_with_the_right(here, services):
     def status(path, account=None):
         headers = {}
         if account:
-            settings = yaml.safe_load(cluster.kubeconfig_for_service_account(*account).read_text())
-            headers["Authorization"] = f"Bearer {settings['users'][0]['user']['token']}"
+            path_of_token = "/api/v1/namespaces/{}/serviceaccounts/{}/token".format(*account)
+            issued = cluster.kubectl("create", f"--raw={path_of_token}", "-f-", input="{}").stdout
+            headers["Authorization"] = f"Bearer {json.loads(issued)['status']['token']}"
         request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", headers=headers)
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(

@@ -61,8 +61,6 @@ def _allow(call: int, proposals: Mapping[str, object]) -> list[Effect]:
 def _may_take_victims(state: SchedulerState, entry: Entry, now: float) -> bool:
     if entry.state not in UNDECIDED or state.waits_for_victims(entry, now) or entry.pod.terminating:
         return False
-    if state.has_queues and not entry.seen:  # it may be gone, and these evictions would be ours
-        return False
     if over_quota := bool(state.quota_obstacle(entry.pod)):
         state.move(entry, Cause.REFUSED_FOR_QUOTA, now)  # so that it is woken when the quota has room
     return not over_quota
@@ -147,6 +145,8 @@ def _take(
         *_, suspects = circles(state, entry, now, among=(), idle_among=())
         plan = plan._replace(terms=suspects.terms)
     if plan.terms or any(victim.node != node for victim in victims):
+        if not entry.seen:  # kube-scheduler may be behind, and ask about a pod that has gone
+            return _allow(review.call, {})
         effects = preempt.carry_out(state, entry.pod, plan, now) + _allow(review.call, {})
     else:
         preempt.nominate(state, plan, now)
