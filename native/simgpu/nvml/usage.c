@@ -65,7 +65,7 @@ API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates)
     GIVE(rates, ((nvmlUtilization_t){.gpu = percent}));
 }
 
-/* No program can use the video engines here, so gpus.conf says how busy they are. Below 0, the card has none. */
+/* No program can use the video engines here, so gpus.conf gives their use. Below 0, the card has none. */
 static nvmlReturn_t give_video_use(int percent, unsigned *use, unsigned *period_us) {
     if (!use || !period_us) return NVML_ERROR_INVALID_ARGUMENT;
     if (percent < 0) return NVML_ERROR_NOT_SUPPORTED;
