@@ -139,7 +139,7 @@ def _print(report: Json, form: str, is_well: bool = True) -> None:
         plain(
             f"{report['namespace']}/{report['name']} "
             f"{report['summary']}.{' Nothing is wrong with it.' * (is_well and not report['findings'])}"
-            + f" So are {len(report.get('alike', ()))} more, for the same reason."
+            + f" The same holds for {len(report.get('alike', ()))} more."
             * bool(report.get("alike"))
         )
     )

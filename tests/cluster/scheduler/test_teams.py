@@ -207,3 +207,48 @@ def test_a_workload_is_resized_in_place_and_its_later_pods_get_the_share_too(her
     assert before < set(here.pods())
     here.kubectl("set", "resources", "deploy/web", f"--limits={names.MILLIGPU}=50")
     here.wait("the template's share", lambda: 50 in shares())
+
+
+@pytest.mark.parametrize(("kind", "short"), [("Job", "job"), ("StatefulSet", "sts")])
+def test_other_kinds_of_workload_are_resized_and_explained(here, cluster, kind, short):
+    cluster.apply(gpu_node("one", [16]))
+    workload = deployment("work", 1) | {"kind": kind}
+    if kind == "Job":
+        workload["spec"]["template"]["spec"]["restartPolicy"] = "Never"
+        workload |= {
+            "apiVersion": "batch/v1",
+            "spec": {"completions": 3, "template": workload["spec"]["template"]},
+        }
+    else:
+        workload["spec"]["podManagementPolicy"] = "Parallel"
+    here.create(workload)
+    here.wait("its pod", here.homes)
+    gpuslice(cluster, "resize", f"{short}/work", "--milligpu=600", "-n", here.name)
+    owner = {
+        "apiVersion": workload["apiVersion"],
+        "kind": kind,
+        "name": "work",
+        "uid": "any",
+        "controller": True,
+    }
+    trial = pod("trial", limits=SHARE)
+    trial["metadata"]["ownerReferences"] = [owner]
+    here.wait(
+        "the webhook to know",
+        lambda: '"600"' in here.create(trial, options=["--dry-run=server", "-ojson"]).stdout,
+    )
+    here.kubectl(
+        "patch",
+        f"{short}/work",
+        "-p",
+        json.dumps({"spec": {"parallelism" if kind == "Job" else "replicas": 3}}),
+    )
+    here.wait(
+        "one cause for two pods",
+        lambda: (
+            "holds for 1 more"
+            in (said := gpuslice(cluster, "why", f"{short}/work", "-n", here.name, status=None))
+            and "needs 600 milligpu" in said
+        ),
+    )
+    here.kubectl("delete", f"{short}/work", "--wait=false")
