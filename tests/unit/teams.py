@@ -7,6 +7,7 @@ from gpuslice.core.model import names, records
 from gpuslice.core.model.idle import Idle
 from gpuslice.core.model.pods import host_requests
 from gpuslice.core.model.selectors import may_run_on
+from tests.unit.scheduling import stored_pod
 
 WHOLE = {names.WHOLE_GPU: 1}
 
@@ -26,11 +27,7 @@ class Teams:
         made = []
         for _ in range(count):
             made.append(pod := f"{name or team}-{len(self._fields)}" if count > 1 or not name else name)
-            self._fields[pod] = team, milligpu, fields
-            self.scheduler.create(pod, milligpu, namespace=team, **fields)
-            owner = {"uid": name or team, "controller": True}
-            self.api.pods[pod]["metadata"]["ownerReferences"] = [owner]
-            self.api.show(pod)
+            self._make(pod, team, milligpu, fields, name or team)
         return made
 
     def start(self, team, count=1, milligpu=1000, **fields):
@@ -68,15 +65,15 @@ class Teams:
 
     def _end(self, name):
         if self.victims_end:
-            owner = self.api.pods[name]["metadata"]["ownerReferences"]
             self.api.remove(name)
             if self.replaced:
-                team, milligpu, fields = self._fields[f"{name}+"] = self._fields[name]
-                self.api.watch_lags = True
-                self.scheduler.create(f"{name}+", milligpu, namespace=team, **fields)
-                self.api.pods[f"{name}+"]["metadata"]["ownerReferences"] = owner
-                self.api.watch_lags = False
-                self.api.show(f"{name}+")
+                self._make(f"{name}+", *self._fields[name])
+
+    def _make(self, name, team, milligpu, fields, owner):
+        self._fields[name] = team, milligpu, fields, owner
+        self.api.pods[name] = stored_pod(name, milligpu, namespace=team, **fields)
+        self.api.pods[name]["metadata"]["ownerReferences"] = [{"uid": owner, "controller": True}]
+        self.api.show(name)
 
     def _try(self, name):
         pod = self.api.pods[name]

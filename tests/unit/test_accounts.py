@@ -255,3 +255,27 @@ def test_the_counters_are_the_reports_totals():
             head, {"node": Batch(batch_id, T0, sheet.stored())}, lambda *_: "real", T0
         )
     assert head.totals == [("team", "real", Figures(20, 8, 320))]
+
+
+def test_a_pod_of_another_scheduler_is_not_billed_while_it_waits_for_a_gpu(accounts):
+    accounts.note_present((), (), T0 + 3600)
+    show(accounts, pod("stray", 500, 10, schedulerName="another"), 3600)
+    accounts.count_bookings(GPUS, T0 + 3700)
+    assert seconds(accounts.next_batch("", "a").sheet) == {"stray": 50, UNBOOKED: 7350}
+
+
+def test_days_without_power_stay_uncounted_through_a_second_start_and_leave_the_steps_short(accounts):
+    show(accounts, old := pod("old", 1000, 0), 0)
+    for at, booted in ((100, -1), (3 * DAY + 10, 3 * DAY), (3 * DAY + 20, 3 * DAY)):
+        accounts = restarted(accounts, at, booted)
+        accounts.note_present({old["metadata"]["uid"]}, (), T0 + at)
+    accounts.count_bookings(GPUS, T0 + 3 * DAY + 100)
+    sheet = accounts.next_batch("", "a").sheet
+    assert (seconds(sheet), sheet.step) == ({"old": 200, UNBOOKED: 200}, 60)
+
+
+def test_a_users_labels_are_kept_as_they_change_and_a_controllers_are_not(accounts):
+    show(accounts, pod("team", 500, 0), 0)
+    show(accounts, pod("team", 500, 0, labels={"cost-index": "7", "pod-template-hash": "abc"}), 1)
+    accounts.count_bookings(GPUS, T0 + 60)
+    assert accounts.next_batch("", "a").sheet.accounts[-1].labels == (("cost-index", "7"),)

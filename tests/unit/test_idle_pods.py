@@ -98,3 +98,26 @@ def test_opting_out_holds_and_replicas_do_not_evict_each_other(scheduler, teams,
     teams.create(waiter)
     teams.work(20)
     assert scheduler.api.evicted == []
+
+
+def test_a_replacement_of_higher_priority_does_not_take_the_room_that_was_made(scheduler, teams):
+    busy, notebook = teams.start("lab", 2, priority=100)
+    teams.fall_idle(notebook, 3 * HOUR)
+    teams.victims_end = teams.replaced = False
+    (heir,) = teams.create("queueless")
+    teams.work(3)
+    assert scheduler.api.evicted == [notebook]
+    teams.create("lab", priority=100)  # as a ReplicaSet does, while the victim is still ending
+    teams.work(3)
+    teams.victims_end = True
+    teams.work()
+    assert teams.running() == {busy, heir}
+
+
+def test_a_replica_that_was_already_waiting_does_not_take_the_room_back(scheduler, teams):
+    busy, notebook = teams.start("lab", 2)
+    teams.create("lab")
+    teams.fall_idle(notebook, 3 * HOUR)
+    (heir,) = teams.create("other")
+    teams.work(30)
+    assert (scheduler.api.evicted, teams.running()) == ([notebook], {busy, heir})

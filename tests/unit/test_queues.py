@@ -413,3 +413,38 @@ def test_a_tag_can_be_kept_to_its_namespace(scheduler, teams, scope, running):
         teams.create(team, 2, 100, wants={"anti-affinity": "web", "tag-scope": scope})
     teams.work(2)
     assert len(teams.running()) == running
+
+
+def test_a_group_that_shares_an_exclusion_tag_pays_for_its_gpu_once(scheduler, teams):
+    scheduler.set_node("node", 2)
+    teams.queue("hog")
+    teams.queue("late", guarantee=1)
+    teams.start("hog", 2)
+    teams.create("late", 2, 250, wants=group("pair", 2) | {"exclusion": "ours"})
+    teams.work(20)
+    assert teams.counts() == {"hog": 1, "late": 2}
+
+
+def test_a_pod_takes_its_guarantee_from_a_borrower_and_a_lesser_pod_of_its_own_at_once(scheduler, teams):
+    scheduler.set_node("node", 2)
+    teams.queue("hog")
+    teams.queue("team", guarantee=2)
+    (borrower,), (low,) = teams.start("hog"), teams.start("team")
+    (high,) = teams.create("team", limits={names.WHOLE_GPU: 2}, priority=10)
+    teams.work(20)
+    assert teams.running() == {high}
+    assert (list(teams.news("Reclaimed")), list(teams.news("Preempted"))) == ([borrower], [low])
+
+
+def test_a_limit_holds_when_another_queue_leaves_a_tag_that_both_have(scheduler, teams):
+    scheduler.set_node("node", 3)
+    teams.queue("host")
+    teams.queue("guest", limit=1)
+    hosts = [name for tag in "abc" for name in teams.start("host", 1, 900, wants={"exclusion": tag})]
+    for tag in "abc":
+        teams.create("guest", 1, 100, wants={"exclusion": tag})
+    teams.work(2)
+    for name in hosts:
+        scheduler.api.remove(name)
+    teams.work(2)
+    assert scheduler.api.queues["guest"]["status"]["used"] == 1

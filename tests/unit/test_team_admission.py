@@ -1,5 +1,7 @@
 """Strict quotas, and the shares of resized workloads, as new pods get them."""
 
+import base64
+
 import pytest
 
 from gpuslice.core.admission.create import admit
@@ -7,10 +9,12 @@ from gpuslice.core.admission.dialects.base import Settings
 from gpuslice.core.model import names
 from gpuslice.core.model.inventory import Gpu
 from gpuslice.core.model.ledger import gpu_states
+from gpuslice.core.model.owners import Workload
 from gpuslice.core.model.resize_request import parse_wish
 from gpuslice.core.placement.fit import fit_node
 from gpuslice.core.resize.rules import resized, resized_request
 from gpuslice.core.teams.workloads import resize_patch, standing_wishes
+from gpuslice.manager.review import Known, answer
 from tests.cluster.manifests import GIB, deployment, pod
 
 STRICT = Settings(quota_cards=(16 * GIB, 40 * GIB))
@@ -69,3 +73,13 @@ def test_wishes_add_up_and_lapse_with_the_templates_share():
     assert standing_wishes(workload) == ("milligpu=500,limit=700,memory=2Gi",)
     container["resources"] = {"limits": {names.MILLIGPU: 50}}
     assert standing_wishes(workload) == ()
+
+
+@pytest.mark.parametrize("workload", [("deployment", "web"), ("replicaset", "web-abc")])
+def test_a_new_pod_gets_the_share_of_its_replica_set_or_of_its_deployment(workload):
+    new = pod("web-abc-x", limits={names.MILLIGPU: 100}, labels={"pod-template-hash": "abc"})
+    new["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "web-abc", "controller": True}]
+    review = {"request": {"uid": "", "kind": {"kind": "Pod"}, "object": new}}
+    known = Known(wishes={Workload("default", *workload): ("milligpu=700",)})
+    patch = base64.b64decode(answer(review, Settings(), "", known)["response"]["patch"]).decode()
+    assert f'"{names.MILLIGPU}":"700"' in patch

@@ -84,8 +84,11 @@ def _judge_new_pod(pod: Json, namespace: str, settings: Settings, known: Known) 
         pod = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
     workload, warnings = workload_of(pod["metadata"]), []
 
+    # A Deployment's pod also has its ReplicaSet.
+    owners = dict.fromkeys([workload, workload_of(pod["metadata"] | {"labels": {}})])
+
     def as_resized(request: Request) -> Request:
-        for wish in known.wishes.get(workload, ()):
+        for wish in (wish for each in owners for wish in known.wishes.get(each, ())):
             try:
                 request = resized_request(request, parse_wish(wish))
             except Refusal as refusal:

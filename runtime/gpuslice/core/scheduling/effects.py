@@ -105,7 +105,7 @@ class Evict:
     node_changes: int
     tries: int = 1
     queue: str | None = None  # the preemptor's, where there are queues
-    reclaims: bool = False  # its guarantee
+    borrowers: frozenset[str] = frozenset()  # the victims that go for its guarantee
     idle: frozenset[str] = frozenset()  # the victims that go because they are
 
     @property

@@ -167,8 +167,10 @@ def carry_out(state: SchedulerState, preemptor: GpuPod, plan: Plan, now: float) 
         return [evict]
     for uid in plan.idle:
         idle.expect_replacement(state, state.entries[uid].pod, now)
-    queue, reclaims = state.usage.queue_name(nominee.pod), plan.terms.ground == "guarantee"
-    return [replace(evict, queue=queue, reclaims=reclaims, idle=frozenset(plan.idle))]
+    queue = state.usage.queue_name(nominee.pod)
+    others = (victim.uid for victim in victims if state.usage.queue_name(victim) != queue)
+    borrowers = frozenset(others if plan.terms.ground == "guarantee" else ())
+    return [replace(evict, queue=queue, borrowers=borrowers, idle=frozenset(plan.idle))]
 
 
 def eviction_ended(state: SchedulerState, evict: Evict, failure: Failure | None, now: float) -> list[Effect]:
@@ -234,7 +236,7 @@ def _news_of(evict: Evict) -> list[Effect]:
     )
     if victim.uid in evict.idle:
         reason, message = "EvictedIdle", f"evicted because it was idle, to free {whose} for {heir}"
-    elif evict.reclaims:
+    elif victim.uid in evict.borrowers:
         reason, message = (
             "Reclaimed",
             f"evicted because its queue had borrowed {whose}, to make room for {heir}",

@@ -195,10 +195,15 @@ class SchedulerState(PodTable):
 
     def outranks_nominee(self, pod: GpuPod, nominee: Entry) -> bool:
         """Room that a queue has made may be its guarantee, which no priority outside it can take."""
-        if nominee.pod.priority >= pod.priority:
+        if nominee.pod.priority >= pod.priority or self.replaces_idle(pod):
             return False
         queue = self.usage.queue_of(nominee.pod)
         return queue is None or queue is self.usage.queue_of(pod)
+
+    def replaces_idle(self, pod: GpuPod) -> bool:
+        """Such a pod takes room from nobody, or it would undo the eviction."""
+        entry = self.entries.get(pod.uid)
+        return self.has_queues and (pod.replaces_idle or (entry is not None and entry.replaces_idle))
 
     def compete_by_priority(self, one: GpuPod, other: GpuPod) -> bool:
         """Between two queues priority means nothing, since each team sets its own."""

@@ -108,7 +108,7 @@ def make_room(state: SchedulerState, now: float) -> list[Effect]:
         team = state.has_queues and (
             pod.owner * has_idle_pods,
             pod.rules,
-            pod.replaces_idle or entry.replaces_idle,
+            state.replaces_idle(pod),
         )
         kind = pod.request, pod.host, pod.namespace, pod.priority, pod.may_preempt, is_starving, own, team
         offers_in_vain = [offer for other, offer in hopeless if other == kind]

@@ -11,6 +11,7 @@ from datetime import datetime
 
 import msgspec
 
+from gpuslice.core.model import names
 from gpuslice.core.model.durations import DAY, HOUR
 from gpuslice.core.model.inventory import Gpu
 from gpuslice.core.model.ledger import Booking
@@ -29,7 +30,19 @@ _MOST_ROWS = 20_000  # while no manager collects them
 _MOST_LABELS = 16
 _LONGEST_SAMPLE_SECONDS = 120
 # These differ for each pod or revision, and say nothing that the workload's name does not.
-_NOISE = ("-hash", "controller-uid", "job-name", "-index", "pod-name", "-generation", "gpuslice.io/admitted")
+_NOISE = frozenset(
+    {
+        *(
+            "pod-template-hash",
+            "pod-template-generation",
+            "controller-revision-hash",
+            "controller-uid",
+            "job-name",
+        ),
+        *(f"batch.kubernetes.io/{key}" for key in ("controller-uid", "job-name", "job-completion-index")),
+        *("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index", names.ADMITTED_LABEL),
+    }
+)
 
 
 class Stay(msgspec.Struct):
@@ -60,6 +73,7 @@ class SavedAccounts(Record, frozen=True):
     open: StoredSheet = StoredSheet()
     sealed: Batch | None = None
     sampled_until: float = 0
+    down: tuple[float, float] = (0, 0)  # when the node was last off
 
 
 def _moment(text: str | None) -> float | None:
@@ -87,9 +101,7 @@ def _finished_at(manifest: Json) -> float | None:
 
 def _account_of(metadata: Json, booking: Booking) -> Account:
     _, kind, name = workload_of(metadata)
-    labels = sorted(
-        label for label in (metadata.get("labels") or {}).items() if not label[0].endswith(_NOISE)
-    )
+    labels = sorted(label for label in (metadata.get("labels") or {}).items() if label[0] not in _NOISE)
     return Account(
         metadata["namespace"], booking.constraints.queue, f"{kind}/{name}", "", tuple(labels[:_MOST_LABELS])
     )
@@ -106,14 +118,16 @@ class NodeAccounts:
         self._stays, self._used = dict(saved.stays), saved.used
         self._sampled_until = saved.sampled_until or now
         self._open, self.sealed = Sheet(saved.open), saved.sealed
-        self._down = saved.watched_until, booted_at  # nothing is counted while the node was off
+        self._down = saved.down  # nothing is counted for that time
         if booted_at > saved.watched_until:
+            is_uncounted = saved.counted_until < saved.down[1]
+            self._down = saved.down[0] if is_uncounted else saved.watched_until, booted_at
             self._used = {}
 
     def saved(self) -> SavedAccounts:
         times = self._began, self._counted_until, self._watched_until
         return SavedAccounts(
-            *times, self._stays, self._used, self._open.stored(), self.sealed, self._sampled_until
+            *times, self._stays, self._used, self._open.stored(), self.sealed, self._sampled_until, self._down
         )
 
     def note_pod(self, manifest: Json, pod: GpuPod, now: float) -> bool:
@@ -123,12 +137,15 @@ class NodeAccounts:
         booking, stay = pod.booking_at(pod.placement), self._stays.get(pod.uid)
         before = stay and (len(stay.bookings), stay.ended)
         if stay is None:
-            start = max(min(_bound_at(manifest) or now, now), self._began)
+            # Another scheduler's pod gets its GPUs after its bind, and may have waited long for them.
+            is_ours = manifest["spec"].get("schedulerName") == names.SCHEDULER
+            start = max(min(_bound_at(manifest) or now, now), self._began if is_ours else self._watched_until)
             stay = self._stays[pod.uid] = Stay(
                 _account_of(manifest["metadata"], booking), [(start, booking)], start
             )
         elif stay.bookings[-1][1] != booking:
             stay.bookings.append((now, booking))
+        stay.account = _account_of(manifest["metadata"], booking)  # its labels may have changed
         if pod.finished and stay.ended is None:
             # One that the kubelet rejected has run nothing.
             stay.ended = min(_finished_at(manifest) or stay.counted_until, now)
@@ -151,7 +168,7 @@ class NodeAccounts:
             if stay.counted_until < min(until, until if stay.ended is None else stay.ended)
         }
         first = min([self._counted_until, *(stay.counted_until for stay in due.values())])
-        if until - first > DAY:  # after a long stop
+        if until - max(first, self._down[1]) > DAY:  # after a long stop of the daemon alone
             self._open = self._open.renamed(lambda account: account, HOUR)
         moments = {first, self._counted_until, until, *self._down}
         for stay in due.values():

@@ -7,7 +7,7 @@ from gpuslice.core.model import names
 from gpuslice.core.model.durations import format_duration
 from gpuslice.core.model.pods import GpuPod
 from gpuslice.core.scheduling.effects import Effect, Mark, Report
-from gpuslice.core.scheduling.lifecycle import RUNNING, State
+from gpuslice.core.scheduling.lifecycle import RUNNING, WITHOUT_ROOM, State
 from gpuslice.core.scheduling.pods import Entry
 from gpuslice.core.scheduling.queues.terms import opts_out
 from gpuslice.core.scheduling.state import SchedulerState
@@ -71,8 +71,12 @@ def warnings(state: SchedulerState, now: float) -> list[Effect]:
 
 
 def expect_replacement(state: SchedulerState, victim: GpuPod, now: float) -> None:
-    """Its controller will make another, which would take the room back and fall idle again."""
+    """Its controller will make another, which would take the room back and fall idle again. So would any of
+    its replicas that already waits."""
     if victim.owner:
+        for entry in state.those(*WITHOUT_ROOM):
+            if entry.pod.owner == victim.owner:
+                entry.replaces_idle, state.to_mark[entry.pod.uid] = True, None
         until = now + _LONGEST_GRACE_SECONDS + _REPLACED_WITHIN_SECONDS
         state.to_be_replaced.setdefault(victim.owner, {})[victim.uid] = until
 

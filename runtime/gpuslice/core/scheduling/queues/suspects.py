@@ -1,4 +1,4 @@
-"""Who may be evicted for a pod. Of up to three circles of suspects, the first that will do is taken."""
+"""Who may be evicted for a pod. Of up to four circles of suspects, the first that will do is taken."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -7,9 +7,9 @@ from gpuslice.core.model.pods import GpuPod
 from gpuslice.core.model.quantity import FULL
 from gpuslice.core.scheduling import clearings
 from gpuslice.core.scheduling.clearings import Suspects
-from gpuslice.core.scheduling.lifecycle import State
+from gpuslice.core.scheduling.lifecycle import RUNNING, State
 from gpuslice.core.scheduling.pods import Entry
-from gpuslice.core.scheduling.queues import idle, turns
+from gpuslice.core.scheduling.queues import bounds, idle, turns
 from gpuslice.core.scheduling.queues.terms import ROUNDING, Ground, Terms
 from gpuslice.core.scheduling.state import SchedulerState
 from gpuslice.core.teams.charge import GPU
@@ -34,7 +34,7 @@ def circles(
         for u in sorted(state.leaving_at(now))
         if has_a_limit and usage.queue_of(state.entries[u].pod) is queue
     ]
-    may_reclaim = not (entry.replaces_idle or pod.replaces_idle)
+    may_reclaim = not state.replaces_idle(pod)
     # Or the replicas of one idle workload would take the room from one another for ever.
     idlers = {
         uid: seconds
@@ -50,6 +50,9 @@ def circles(
     }
     spare = sum(borrowers.values()) + ROUNDING * len(borrowers)
 
+    def is_lesser(other: GpuPod) -> bool:
+        return other.priority < pod.priority and usage.queue_of(other) is queue
+
     def is_suspect(other: GpuPod, ground: Ground) -> bool:
         if other.uid in idlers or ground == "idleness":
             return other.uid in idlers
@@ -57,8 +60,14 @@ def circles(
             return _least_charge(other) <= borrowers.get(usage.queue_name(other), -math.inf) + ROUNDING
         return may_reclaim and other.priority < pod.priority and state.compete_by_priority(pod, other)
 
-    def circle(ground: Ground) -> Suspects:
-        suspects = clearings.suspects_of(state, pod, now, among, lambda other: is_suspect(other, ground))
+    def circle(ground: Ground, with_its_own: bool = False) -> Suspects:
+        suspects = clearings.suspects_of(
+            state,
+            pod,
+            now,
+            among,
+            lambda other: is_suspect(other, ground) or (with_its_own and is_lesser(other)),
+        )
         nominees = [
             uid
             for uid, other in state.by_state[State.NOMINATED].items()
@@ -74,7 +83,12 @@ def circles(
         ]
         return clearings.with_nominees(suspects, nominees)._replace(
             terms=Terms(
-                state, ground, queue, idlers, own_leaving, spare if ground == "guarantee" else math.inf
+                state,
+                ground,
+                queue,
+                idlers,
+                own_leaving,
+                spare if ground == "guarantee" and not with_its_own else math.inf,
             )
         )
 
@@ -82,6 +96,10 @@ def circles(
         yield circle("idleness")
     if may_reclaim and turns.may_claim(state, entry):
         yield circle("guarantee")
+    if may_reclaim and borrowers and pod.priority > clearings.lowest_priority(state):
+        own = [each.pod.uid for each in state.those(*RUNNING) if each.pod.placement and is_lesser(each.pod)]
+        if own and bounds.narrowed(state, pod, may_borrow=False, ending=own):
+            yield circle("guarantee", with_its_own=True)
     yield circle("priority")
 
 

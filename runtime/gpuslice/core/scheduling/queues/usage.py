@@ -122,8 +122,12 @@ class Usage:
         for charge in charges_on(gpus, plain):
             for view in views[charge.uid]:
                 tally[view, queues[charge.uid], charge.gpu.model] += charge.size
-        for view in {view for uid in views.keys() - plain.keys() for view in views[uid]}:
-            tagged = {uid: bookings[uid] for uid in views if uid not in plain and view in views[uid]}
+        # Another queue's pods may leave a GPU that both have closed, so a bound counts it whole for each.
+        sharing: defaultdict[tuple[View, str], dict[str, Booking]] = defaultdict(dict)
+        for uid in views.keys() - plain.keys():
+            for view in views[uid]:
+                sharing[view, queues[uid] if view in ("held", "opted_out") else NO_QUEUE][uid] = bookings[uid]
+        for (view, _), tagged in sharing.items():
             for charge in charges_on(gpus, tagged):
                 tally[view, queues[charge.uid], charge.gpu.model] += charge.size
         return tally

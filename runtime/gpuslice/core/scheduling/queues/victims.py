@@ -59,11 +59,10 @@ class NodeSearch:
             if self._takes_more_than_is_spare(request):
                 return None
             own = [uid for uid in _pods(self._parties) if self._is_own(uid)]
-            if (
-                narrowed := bounds.narrowed(self._state, self._pod, False, [*own, *self._terms.own_leaving])
-            ) is None:
+            narrowed = bounds.narrowed(self._state, self._pod, False, [*own, *self._terms.own_leaving])
+            if narrowed is None and not self._has_a_gpu_that_its_tag_has_closed(request):
                 return None
-            request = narrowed
+            request = narrowed or request
         if not self._is_lawful(frozenset()) or not self._room(request, frozenset(self._parties)):
             return None
         found = []
@@ -75,6 +74,11 @@ class NodeSearch:
         if not found or (placement := self._outcome(request, least := min(found, key=self._harm))) is None:
             return None
         return Clearing(placement, tuple(self._victims(least)), self._harm(least))
+
+    def _has_a_gpu_that_its_tag_has_closed(self, request: Request) -> bool:
+        """That one may be paid for already."""
+        tag = request.constraints.exclusion
+        return bool(tag) and any(each.exclusion == tag for gpu in self._gpus for each in gpu.tenants)
 
     def _takes_more_than_is_spare(self, request: Request) -> bool:
         share, terms = hardest_first(request)[0][1], self._terms
