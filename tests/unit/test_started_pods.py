@@ -9,7 +9,7 @@ from gpuslice.core.model.inventory import Gpu, Inventory
 from gpuslice.core.model.ledger import Grant, Placement, Portion
 from gpuslice.core.model.pods import GpuPod
 from gpuslice.core.node.checkpoint import Allocation
-from gpuslice.host import shares
+from gpuslice.host import processes, shares
 from gpuslice.node.config import NodeConfig
 from gpuslice.node.prepare import containers
 from gpuslice.node.prepare.specs import SpecDirectory
@@ -84,3 +84,13 @@ def test_resizes_made_by_the_last_release_count_once_this_one_is_back(tmp_path):
 
     with pytest.raises(Refusal, match="overfill GPU-0 by 100 milligpu"):
         Daemon(tmp_path).start("4" * 36, 100)
+
+
+def test_a_container_that_runc_never_started_keeps_no_room(tmp_path, monkeypatch):
+    uids = [f"{digit * 8}-0000-0000-0000-000000000000" for digit in "12"]
+    for pid, (uid, name) in enumerate(zip(uids, ("python", "runc:[2:INIT]"), strict=True), 1):
+        (tmp_path / str(pid)).mkdir()
+        (tmp_path / f"{pid}/cgroup").write_text(f"0::/kubepods/pod{uid}/container\n")
+        (tmp_path / f"{pid}/comm").write_text(f"{name}\n")
+    monkeypatch.setattr(processes, "_PROC", tmp_path)
+    assert processes.pods_with_processes() == {uids[0]}

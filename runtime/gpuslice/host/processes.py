@@ -32,5 +32,13 @@ def share_of(pid: int) -> str:
 
 
 def pods_with_processes() -> set[str]:
-    uids = (pod_uid_of(int(entry.name)) for entry in _PROC.iterdir() if entry.name.isdigit())
-    return {uid for uid in uids if uid}
+    pids = (int(entry.name) for entry in _PROC.iterdir() if entry.name.isdigit())
+    return {uid for pid in pids if (uid := pod_uid_of(pid)) and not _is_unstarted(pid)}
+
+
+def _is_unstarted(pid: int) -> bool:
+    """An engine that restarts while it creates a container can leave runc's first process frozen for good."""
+    try:
+        return (_PROC / str(pid) / "comm").read_bytes() == b"runc:[2:INIT]\n"
+    except OSError:
+        return False
