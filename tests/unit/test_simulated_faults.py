@@ -85,3 +85,16 @@ def test_no_group_is_evicted_for_a_pod_that_only_kube_scheduler_still_knows(sche
     scheduler.pass_time(1)
 
     assert sorted(scheduler.api.evicted) == evicted
+
+
+def test_nobody_is_evicted_for_a_pod_that_went_while_its_victims_were_checked(scheduler):
+    scheduler.set_node("one"), scheduler.run("victim", "one", priority=1)
+    scheduler.api.seconds["try to evict", "victim"] = 2
+    scheduler.create("urgent", priority=100)
+    scheduler.filter("urgent")
+    assert scheduler.within(1, lambda: ("try to evict", "victim") in scheduler.api.asked)
+    scheduler.api.remove("urgent")
+    scheduler.api.pods["urgent"] = stored_pod("urgent", priority=100)
+    scheduler.filter("urgent")  # by a kube-scheduler that is behind
+
+    assert not scheduler.within(5, lambda: scheduler.api.evicted)

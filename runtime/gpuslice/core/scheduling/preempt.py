@@ -47,7 +47,8 @@ def search(
     idle_among: Collection[str] | None = None,
 ) -> Plan | None:
     together = needing_room(state, entry, now)
-    if not together or not all(each.pod.may_preempt for each in together):
+    # kube-scheduler may be behind, and ask about a pod that has gone.
+    if not together or not all(each.pod.may_preempt and each.seen for each in together):
         return None
     if len(together) > 1 and now < _may_preempt_again_at(state, entry):
         return None
