@@ -53,7 +53,8 @@ class Sleepers:
         if running := [
             pod for pod in world.api.all("pods") if parts_of(pod) and pod["status"]["phase"] == "Running"
         ]:
-            pod = world.random.choice(running)
+            reported = [pod for pod in running if names.IDLE in annotations_of(pod)]
+            pod = world.random.choice(reported if reported and world.random.random() < 0.4 else running)
             if self.idle_since.pop(uid_of(pod), None):
                 self.woke_at[uid_of(pod)] = world.timeline.now
             else:

@@ -51,7 +51,7 @@ class Workload(Actor):
             }
         ) | {self.create_pod: 10, self.end_pod: 10}
         if world.has_queues:
-            self._uses[world.sleepers.toggle] = 5
+            self._uses[world.sleepers.toggle] = 15
         self._rule_rate = self._random.choice((0.1, 0.15, 0.4))
         self._team_rate = self._random.choice((0.1, 0.3, 0.7))
         self._guarded_rate = self._random.choice((0.1, 0.3, 0.7))
