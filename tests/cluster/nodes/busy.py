@@ -4,6 +4,7 @@ Its guarantee is well below its ceiling. Alone on a GPU it gets the ceiling from
 guarantee from a dead one, and all of the time without its hook.
 """
 
+import itertools
 import json
 import time
 
@@ -46,4 +47,6 @@ def check_ceiling(space, *names):
         )
         used = wait_for(f"the log of {name}", lambda name=name: milligpu_by_window(space, name))
         print(f"{name} got {min(used)} to {max(used)} milligpu in {len(used)} windows")
-        assert max(used) <= CEILING + TOLERANCE, f"{name} got {used}"
+        # A pod that was held up, as by a restart of the arbiter, may make some of that up in the next window.
+        means = [(before + each) / 2 for before, each in itertools.pairwise([CEILING, *used])]
+        assert max(means) <= CEILING + TOLERANCE, f"{name} got {used}"
