@@ -132,9 +132,9 @@ class Standings:
         if all(self.is_idle(each) or is_terminating(each) or not node_of(each) for each in victims):
             return f"{name} replaces an idle pod" * (names.REPLACES_IDLE in annotations_of(preemptor))
         own, theirs = self.spec_of(preemptor), self.spec_of(victim)
-        if needs_of(victim).gpus and own is not theirs and not self.can_spare(victim, all_victims):
+        if parts_of(victim) and own is not theirs and not self.can_spare(victim, all_victims):
             return GUARANTEE
-        if own is None or theirs is None or own is theirs or not needs_of(victim).gpus:
+        if own is None or theirs is None or own is theirs or not parts_of(victim):
             return f"{name} does not outrank it" * (priority_of(victim) >= priority_of(preemptor))
         return f"{name} is not within its guarantee" * (
             not self.is_within("guarantee", preemptor, parts, all_victims)
