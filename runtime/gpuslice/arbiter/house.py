@@ -46,7 +46,7 @@ class House:
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def keep_tally(self) -> None:
-        """It goes on from the last arbiter's, so that a restart costs a bill nothing."""
+        """It goes on from the last arbiter's, so that a restart loses only the work done meanwhile."""
         if last := last_usage(self._root):
             self._earlier = last.ended | last.shares
         self._ended_at = dict.fromkeys(self._earlier, time.monotonic())

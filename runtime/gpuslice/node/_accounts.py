@@ -63,9 +63,11 @@ class Accountant:
         if keeper.surveyed_at > sampled_at:
             busy = {uuid: (signs.busy_percent or 0) / 100 for uuid, signs in keeper.signs.items()}
             self._accounts.count_whole_gpus(busy, keeper.inventory.gpus, now)
-        if tally := last_usage(self._root):
-            self._accounts.count_shares(tally.ended | tally.shares, keeper.inventory.gpus, now)
-        return set(map(share_owner_uid, tally.ended | tally.shares)) if tally else set()
+        if (tally := last_usage(self._root)) is None:
+            return set()
+        times = tally.ended | tally.shares
+        self._accounts.count_shares(times, keeper.inventory.gpus, now)
+        return set(map(share_owner_uid, times))
 
     async def answer(self, request: web.Request) -> web.Response:
         batch = self._accounts.next_batch(request.query.get("after", ""), secrets.token_hex(6))

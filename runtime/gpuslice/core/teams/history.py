@@ -103,7 +103,6 @@ def unpacked(kind: type[R], item: Stored | None) -> R:
 
 
 def fitted(sheet: Sheet, most_bytes: int, longest_step: int = DAY) -> StoredSheet:
-    result = StoredSheet()
     for each in coarser(sheet, longest_step):
         if len(each.rows) <= _MOST_ROWS and len(packed(Day(0, result := each.stored()))) <= most_bytes:
             return result
