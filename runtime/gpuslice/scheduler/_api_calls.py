@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gpuslice.core.model import names, records
-from gpuslice.core.model.idle import idle_record
+from gpuslice.core.model.idle import Idle, idle_record
 from gpuslice.core.model.pods import GpuPod, gpu_pod
 from gpuslice.core.placement.victims import protected_by_budgets
 from gpuslice.core.scheduling.effects import (
@@ -31,7 +31,7 @@ from gpuslice.kube.api import Api, ApiError, pod_path
 ApiCall = Write | LookUp | CheckVictims
 
 _READ_AT_ONCE = 16
-_IDLE_ANSWER_PAUSES = (0.1, 0.1, 0.2, 0.2, 0.4, 0.5, 0.5, 1)
+_IDLE_ANSWER_PAUSES = (0.1, 0.1, 0.2, 0.2, 0.4, 0.5, 0.5, 1, 1, 1)
 
 
 async def result_of(api: Api, call: ApiCall, is_leading: Callable[[], bool]) -> Event:
@@ -127,18 +127,31 @@ async def _protected(api: Api, victims: Sequence[GpuPod]) -> set[str]:
 
 
 async def _maybe_awake(api: Api, check: CheckVictims) -> frozenset[str]:
-    """Each idle victim's node is asked to look again. Its answer is timed by its own clock alone."""
-    question, turns = str(time.time_ns()), asyncio.Semaphore(_READ_AT_ONCE)
+    """Each idle victim's node is asked to look again. Its answer is timed by its own clock alone.
+
+    Several pods may want one victim, and a new question makes the node start again. So one that is still
+    open will do, and so will any that comes after ours.
+    """
+    own_question, turns = str(time.time_ns()), asyncio.Semaphore(_READ_AT_ONCE)
+
+    async def read(pod: GpuPod) -> tuple[str, Idle | None]:
+        async with turns:
+            annotations = (await api.get(pod_path(pod.namespace, pod.name)))["metadata"].get(
+                "annotations"
+            ) or {}
+        return annotations.get(names.IDLE_CHECK, ""), idle_record(annotations)
 
     async def is_confirmed(pod: GpuPod) -> bool:
-        async with turns:
-            await annotate(api, pod, names.IDLE_CHECK, question)
+        question, idle = await read(pod)
+        if not question or (idle and idle.check == question):
+            async with turns:
+                await annotate(api, pod, names.IDLE_CHECK, question := own_question)
+        questions = {question}
         for pause in _IDLE_ANSWER_PAUSES:
             await asyncio.sleep(pause)
-            async with turns:
-                manifest = await api.get(pod_path(pod.namespace, pod.name))
-            idle = idle_record(manifest["metadata"].get("annotations") or {})
-            if idle is None or idle.check == question:
+            question, idle = await read(pod)
+            questions.add(question)
+            if idle is None or (idle.check and idle.check in questions):
                 return idle is not None and idle.checked_at - idle.since >= check.idle[pod.uid]
         return False
 

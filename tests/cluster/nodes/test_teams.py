@@ -10,7 +10,7 @@ from gpuslice.core.model import names
 from tests import manual
 from tests.cluster.command import document, gpuslice
 from tests.cluster.manifests import NAMESPACE, container, deployment, pod
-from tests.cluster.nodes.breaking import broken
+from tests.cluster.nodes.breaking import await_sound, broken
 from tests.cluster.nodes.test_monitoring import SPIN, prometheus
 from tests.cluster.nodes.workspace import Workspace
 from tests.cluster.services import new_namespace
@@ -53,6 +53,12 @@ def messages(space, reason):
     ]
 
 
+def idle_since(space, kubeconfig=None):
+    answer = gpuslice(space.lab, "top", "-n", space.name, "-ojson", kubeconfig=kubeconfig, status=None)
+    shares = json.loads(answer)["shares"] if answer.startswith("{") else []
+    return {each["pod"]: each["idle_since"] for each in shares if each["idle_since"]}
+
+
 def test_a_team_gets_its_guarantee_from_an_idle_notebook_and_a_hog(team):
     hog, sleepy, late = team("hog"), team("sleepy", guarantee=1, idleAfter="6s"), team("late", guarantee=2)
     lab, member = hog.lab, member_of(sleepy)
@@ -61,21 +67,12 @@ def test_a_team_gets_its_guarantee_from_an_idle_notebook_and_a_hog(team):
     notebook = deployment("notebook", 1, {names.MEMORY: "13Gi"})
     notebook["spec"]["template"]["spec"]["containers"][0]["command"] = used_once
     sleepy.apply(notebook)
-    (name,) = sleepy.await_running(1)
+    sleepy.await_running(1)
     hog.apply(deployment("sweep", gpus - 1, WHOLE))
     hog.await_running(gpus - 1)
 
-    def idle_since():
-        answer = gpuslice(lab, "top", "-n", sleepy.name, "-ojson", kubeconfig=member, status=None)
-        return answer.startswith("{") and [
-            each["idle_since"] for each in json.loads(answer)["shares"] if each["idle_since"]
-        ]
-
     wait_for("a warning", lambda: messages(sleepy, "GpuIdle"), explain=sleepy.events)
-    since = wait_for("the team's own top to say since when", idle_since)
-    host = lab.hosts[sleepy.pods()[name]["spec"]["nodeName"]]
-    host.run("systemctl restart gpuslice-node gpuslice-arbiter")
-    assert wait_for("top after a restart", idle_since) == since
+    wait_for("the team's own top to say since when", lambda: idle_since(sleepy, member))
     assert "nor a GpuPass" in gpuslice(lab, "report", "-n", hog.name, kubeconfig=member, status=2)
 
     late.apply(deployment("train", 2, WHOLE))
@@ -92,20 +89,22 @@ def test_a_team_gets_its_guarantee_from_an_idle_notebook_and_a_hog(team):
     assert len(messages(hog, "Reclaimed")) == 1
 
 
-def test_decoding_video_is_use(space):
-    space.apply(pod("player", limits=WHOLE))
-    host = space.lab.hosts[space.await_running(1)["player"]["spec"]["nodeName"]]
-
-    def is_idle():
-        return any(each["idle_since"] for each in document(space.lab, "top", "-n", space.name)["shares"])
-
-    wait_for("the pod to be idle", is_idle)
+def test_idleness_outlasts_a_restart_and_decoding_video_ends_it(space):
+    """Nothing is scheduled after the restart, for the kubelet may then offer no GPU for ten seconds."""
+    host, here = space.lab.hosts["gpu-1"], {"nodeSelector": {"kubernetes.io/hostname": "gpu-1"}}
+    space.apply(pod("player", limits=WHOLE, **here), pod("notebook", limits={names.MEMORY: "1Gi"}, **here))
+    space.await_running(2)
+    since = wait_for("both to be idle", lambda: len(found := idle_since(space)) == 2 and found)
+    host.run("systemctl restart gpuslice-node gpuslice-arbiter")
     with broken(
         host,
         "sed -i 's/ name=/ decoder=40 name=/' /run/simgpu/gpus.conf",
         "sed -i 's/ decoder=40//' /run/simgpu/gpus.conf",
     ):
-        wait_for("the pod to be busy", lambda: not is_idle())
+        # The player is busy only by new figures, so the notebook's time has outlasted those too.
+        rest = {"notebook": since["notebook"]}
+        wait_for("the player to be busy", lambda: idle_since(space) == rest, explain=lambda: str(since))
+    await_sound(space.lab, "gpu-1")
 
 
 def own_count(space):
@@ -191,3 +190,26 @@ def test_the_new_routes_refuse_strangers(space):
     manager = f"/api/v1/namespaces/{NAMESPACE}/services/https:gpuslice-manager:webhook/proxy/teams"
     for path in (f"{manager}/use?of={space.name}", "/api/v1/nodes/gpu-1:9465/proxy/accounts"):
         assert "Forbidden" in lab.kubectl("get", f"--raw={path}", check=False).stderr
+
+
+@pytest.mark.soak
+def test_top_report_and_doctor_work_with_the_old_routes_closed(space):
+    lab, member = space.lab, member_of(space)
+    space.apply(pod("sleeper", limits={names.MEMORY: "1Gi"}))
+    space.await_running(1)
+
+    def answer(route):
+        return lab.kubectl("get", f"--raw=/api/v1/nodes/gpu-1:9465/proxy/{route}", check=False)
+
+    assert answer("report").returncode == 0
+    try:
+        assert lab.ansible_playbook("site.yml", "-e", "gpuslice_open_routes=false") == 0
+        assert ["Forbidden" in answer(route).stderr for route in ("report", "metrics", "about")] == [True] * 3
+        assert answer("healthz").returncode == 0
+        for user in (None, member):
+            wait_for("top to show the pod", lambda user=user: "sleeper" in idle_since(space, user))
+        wait_for("a bill", lambda: "pod/sleeper" in gpuslice(lab, "report", "--by=workload"), 180)
+        assert "the node daemons themselves" in document(lab, "doctor")["unchecked"]
+    finally:
+        lab.install()
+    assert answer("report").returncode == 0
