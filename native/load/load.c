@@ -19,6 +19,7 @@ static const struct command {
 } commands[] = {{"spin", spin},
                 {"_fill", fill},
                 {"_steps", steps},
+                {"_serve", serve},
                 {"_capture", capture},
                 {"_fork", fork_children},
                 {"_launches", time_launches},
@@ -39,7 +40,7 @@ static double figure(const char *text, double most) {
 
 static bool read_options(int count, char **words, struct options *options, bool of_selftest) {
     /* Those of spin come last and stand alone, so that their abbreviations stay unambiguous. */
-    enum { SELFTEST_OPTIONS = 9 };
+    enum { SELFTEST_OPTIONS = 11 };
     static const struct option known[] = {{"block-bytes", 1, 0, 'b'},
                                           {"kernels", 1, 0, 'K'},
                                           {"steps", 1, 0, 'S'},
@@ -47,6 +48,8 @@ static bool read_options(int count, char **words, struct options *options, bool 
                                           {"bytes", 1, 0, 'B'},
                                           {"stack-bytes", 1, 0, 'L'},
                                           {"release", 1, 0, 'R'},
+                                          {"requests", 1, 0, 'Q'},
+                                          {"pause-us", 1, 0, 'P'},
                                           {"thread", 0, 0, 'T'},
                                           {"fork", 0, 0, 'F'},
                                           {"seconds", 1, 0, 's'},
@@ -74,6 +77,8 @@ static bool read_options(int count, char **words, struct options *options, bool 
         case 'b': options->block_bytes = figure(optarg, 1e15); break;
         case 'L': options->stack_bytes = figure(optarg, 1e9); break;
         case 'R': options->release = optarg; break;
+        case 'Q': options->requests = optarg; break;
+        case 'P': options->pause_us = figure(optarg, 1e9); break;
         case 'T': options->thread = true; break;
         case 'F': options->fork = true; break;
         default: return false;

@@ -14,10 +14,10 @@ enum { EXIT_UNSUPPORTED = 3 };
 
 struct options {
     double seconds, report_seconds;
-    unsigned kernel_us, sync_every, period_us, device, kernels, steps, give_up_us, stack_bytes;
+    unsigned kernel_us, sync_every, period_us, device, kernels, steps, give_up_us, stack_bytes, pause_us;
     size_t bytes, block_bytes;
     bool graph, thread, fork;
-    const char *release;
+    const char *release, *requests;
 };
 
 /* driver.c */
@@ -62,4 +62,4 @@ void spin(struct options options), steps(struct options options), capture(struct
 void fork_children(struct options options), time_launches(struct options options);
 void time_kernels(struct options options), count_queue(struct options options);
 void time_markers(struct options options), time_copies(struct options options);
-void watch_pool(struct options options);
+void watch_pool(struct options options), serve(struct options options);

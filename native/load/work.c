@@ -56,6 +56,36 @@ void spin(struct options options) {
     }
 }
 
+/* Each line of --requests has an arrival in seconds and a count of kernels. They are served one by one, and
+ * timed from their arrival. The host pauses inside a request, as it does between a model's tokens. */
+void serve(struct options options) {
+    FILE *requests = fopen(options.requests ?: "", "r");
+    if (!requests) fail(2, "cannot read --requests: %m");
+    open_driver();
+    use_device(options.device);
+    load_kernels();
+    CUstream stream = new_stream();
+    launch_spin(stream, options.kernel_us);
+    MUST(cuStreamSynchronize, stream);
+    double start = now(), arrival;
+    for (unsigned kernels; fscanf(requests, "%lf %u", &arrival, &kernels) == 2;) {
+        sleep_for(start + arrival - now());
+        double began = now();
+        for (unsigned launched = 1; launched <= kernels; launched++) {
+            launch_spin(stream, options.kernel_us);
+            if (launched == kernels || !options.sync_every || launched % options.sync_every) continue;
+            MUST(cuStreamSynchronize, stream);
+            sleep_for(options.pause_us / 1e6);
+        }
+        MUST(cuStreamSynchronize, stream);
+        double ended = now();
+        printf("{\"time\": %.6f, \"seconds\": %.6f, \"served_seconds\": %.6f}\n", seconds_on(CLOCK_REALTIME),
+               ended - start - arrival, ended - began);
+        fflush(stdout);
+    }
+    fclose(requests);
+}
+
 static struct word awaited;
 
 static void release_from_host(int signal_number) { (void)signal_number, *awaited.on_host = 1; }

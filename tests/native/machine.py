@@ -71,9 +71,9 @@ class Machine(ExitStack):
             command, env={"LD_LIBRARY_PATH": str(build() / "simgpu")} if self._runtime else None
         )
 
-    def share(self, request=0, limit=1000, memory=GIB, gpus=(0,)):
+    def share(self, request=0, limit=1000, memory=GIB, gpus=(0,), latency=False):
         limits = ShareLimits(
-            "test", tuple(GpuLimits(self.uuids[index], request, limit, memory) for index in gpus)
+            "test", tuple(GpuLimits(self.uuids[index], request, limit, memory, latency) for index in gpus)
         )
         directory = shares.create_share(self.directory, f"share-{next(self._numbers)}", limits)
         if self.arbiter:

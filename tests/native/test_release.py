@@ -32,7 +32,7 @@ def assert_a_fifth_and_the_rest(machine, tenants):
 
 
 def test_the_released_arbiter_serves_this_hook(rolled_back):
-    shares = [rolled_back.share(100, 200), rolled_back.share(100)]
+    shares = [rolled_back.share(100, 200, latency=True), rolled_back.share(100)]
     assert_a_fifth_and_the_rest(rolled_back, [rolled_back.spin(share, NEVER_WAITS) for share in shares])
 
 
@@ -41,11 +41,13 @@ def test_a_waiting_kernel_does_not_hang_under_the_released_arbiter(rolled_back):
     assert len(list(itertools.islice(program.stdout, 12))) == 12
 
 
-def test_this_arbiter_serves_the_released_hook_beside_its_own(machine, release, native):
+@pytest.mark.parametrize("classes", [(False, False), (True, False), (False, True)])
+def test_this_arbiter_serves_the_released_hook_beside_its_own(machine, release, native, classes):
     run([sys.executable, release / "native/build.py", "--out", release / "built", "hook"])
     machine.start_arbiter()
     old = Machine(machine.directory, release / "built", native)
     command = [native / "gpuslice-load", "spin", "--seconds=1e6", "--report-seconds=1e6", NEVER_WAITS]
     with old:
-        tenants = [old.start(command, machine.share(100, 200)), machine.spin(machine.share(100), NEVER_WAITS)]
+        shares = [machine.share(100, 200, latency=classes[0]), machine.share(100, latency=classes[1])]
+        tenants = [old.start(command, shares[0]), machine.spin(shares[1], NEVER_WAITS)]
         assert_a_fifth_and_the_rest(machine, tenants)

@@ -16,6 +16,7 @@ SHARES = st.builds(
     gpus=st.sampled_from([1, 1, 1, 2]),
     milligpu=st.sampled_from([100, 300, 500, 1000]),
     memory_bytes=st.sampled_from([None, GIB, 6 * GIB, 20 * GIB]),
+    latency=st.sampled_from([False, False, True]),
 ) | st.builds(whole_gpus, st.just(("main",)), st.integers(1, 2))
 CONSTRAINTS = st.just(Constraints()) | st.builds(
     Constraints,

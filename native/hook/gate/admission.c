@@ -7,6 +7,8 @@
 #include "state.h"
 
 #define SHARED_DEPTH (2 * MILLISECOND)
+#define SHORT_DEPTH MILLISECOND
+#define FIRST_DEPTH (4 * MILLISECOND)
 #define LONE_DEPTH (100 * MILLISECOND)
 #define LONG_LAUNCH (20 * MILLISECOND)
 #define SPARSE_LAUNCHES (100 * MICROSECOND)
@@ -17,9 +19,13 @@
 #define TRIAL_EVERY (2 * SECOND)
 enum { LARGEST_BATCH = 1024, FIRST_QUEUE = 4, RELIEF_LAUNCHES = 256, BLIND_RELIEF_LAUNCHES = 64 };
 
+/* Whatever it has in flight is in the way of a latency share's next request. */
+static bool keeps_short_queue(struct gate *gate) { return gate->is_beside_latency && !stays_open(gate); }
+
 /* A process that is short of CPU queues enough to last until its threads next run. */
 static int64_t depth(struct gate *gate) {
-    return (gate->mode == ALONE ? LONE_DEPTH : SHARED_DEPTH) + 2 * gate->lateness;
+    int64_t usual = gate->mode == ALONE ? LONE_DEPTH : gate->mode == FIRST ? FIRST_DEPTH : SHARED_DEPTH;
+    return (keeps_short_queue(gate) ? SHORT_DEPTH : usual) + 2 * gate->lateness;
 }
 
 static int64_t known_pace(struct lane *lane) { return lane->pace ?: lane->gate->pace; }
@@ -77,7 +83,8 @@ int64_t overdue_by(struct lane *lane, int64_t now) {
  */
 static int64_t time_to_second(struct lane *lane, int64_t now) {
     struct batch *head = lane->head;
-    if (lane->gate->mode == ALONE || pace_of(lane) < LONG_LAUNCH) return 0;
+    int64_t long_launch = keeps_short_queue(lane->gate) ? SHORT_DEPTH : LONG_LAUNCH;
+    if (lane->gate->mode == ALONE || pace_of(lane) < long_launch) return 0;
     return (head->started_at ?: now) + best_pace(lane) - depth(lane->gate) - now;
 }
 
@@ -140,7 +147,8 @@ int batch_size(struct lane *lane, int64_t now) {
     bool is_private = lane->stream == CU_STREAM_PER_THREAD;
     if (captures_under_way || !lane->pace || ((is_sparse || is_private) && gate->mode != ALONE)) return 1;
     if (lane->key == CU_STREAM_LEGACY && is_beside_open_blocking_batch(lane)) return 1;
-    int64_t fitting = (gate->mode == ALONE ? 4 : 1) * MILLISECOND / pace_of(lane);
+    int64_t length = gate->mode == ALONE ? 4 * MILLISECOND : MILLISECOND / (1 + keeps_short_queue(gate));
+    int64_t fitting = length / pace_of(lane);
     return most(least(fitting, least(1 + lane->completed / 4, LARGEST_BATCH)), 1);
 }
 

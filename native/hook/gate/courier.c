@@ -16,6 +16,7 @@
 #define LATEST_REPORTS (20 * MILLISECOND)
 enum { VERSION = 1, REPORT = 1, ORDER = 2, USAGE = 3 };
 enum { WANTS = 1, BUSY = 2, PING = 4, MEASURED = 8, OVERDUE = 16, BRIEF = 32, UNEXPECTED = 64 };
+enum { LENDS = 1, SHORT_QUEUE = 2 };
 
 struct message {
     uint8_t version, kind, gpu, value;
@@ -29,8 +30,9 @@ struct courier {
 };
 
 static int state_of(struct gate *gate, int64_t now) {
-    return (gate->mode != CLOSED || gate->waiters ? WANTS : 0) | (gate_is_busy(gate, now) ? BUSY : 0) |
-           (gate->is_overdue ? OVERDUE : 0);
+    bool is_busy = gate_is_busy(gate, now);
+    bool wants = gate->waiters || (gate->mode == FIRST ? is_busy : gate->mode != CLOSED);
+    return (wants ? WANTS : 0) | (is_busy ? BUSY : 0) | (gate->is_overdue ? OVERDUE : 0);
 }
 
 /* The arbiter has no hurry to hear of a lone tenant, or of a long kernel that has outlasted its turn. */
@@ -87,10 +89,11 @@ static void receive(struct courier *courier) {
     while ((size = recv(gate->socket, &message, sizeof message, 0)) == sizeof message) {
         if (message.kind == USAGE && !exiting)
             overhead_correct(gate->gpu, least(message.figure, INT64_C(1) << 50));
-        if (message.kind != ORDER || message.value > LENT) continue;
+        if (message.kind != ORDER || message.value > FIRST) continue;
         HOLD(&gate->lock);
         courier->asked_at = 0;
-        gate->arbiter_lends = message.lease;
+        gate->arbiter_lends = message.lease & LENDS;
+        gate->is_beside_latency = message.lease & SHORT_QUEUE;
         set_away(gate, false);
         gate_set_mode(gate, message.value);
         if (!message.figure && message.value != CLOSED) gate->reported = -1; /* an opening is acknowledged */

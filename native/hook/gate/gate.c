@@ -41,7 +41,8 @@ void gate_set_mode(struct gate *gate, enum mode mode) {
     if (mode == gate->mode) return;
     gate->mode = mode;
     if (mode == CLOSED) return;
-    gate->active_at = gate->changed_at = monotonic_ns();
+    gate->changed_at = monotonic_ns();
+    if (mode != FIRST) gate->active_at = gate->changed_at;
     pthread_cond_broadcast(&gate->changed);
     pthread_cond_signal(&gate->watcher_needed);
 }
@@ -60,7 +61,7 @@ bool gate_is_busy(struct gate *gate, int64_t now) {
 void gate_update(struct gate *gate, int64_t now) {
     meter_update(gate, now);
     if (!gate->active) gate->borrowing_since = 0;
-    if (gate->mode != ALONE && !gate->waiters && !gate_is_busy(gate, now)) gate_set_mode(gate, CLOSED);
+    if (!stays_open(gate) && !gate->waiters && !gate_is_busy(gate, now)) gate_set_mode(gate, CLOSED);
     if (gate->is_away) fallback_decide(gate, now);
     if (!gate->is_away && !gate->arbiter_lends) lend_for_older_arbiter(gate, now);
     courier_report(gate, now);

@@ -6,7 +6,8 @@ enum mode {
     CLOSED,
     OPEN,
     ALONE, /* no ceiling and no rival, so a long queue harms no one */
-    LENT   /* out of turn, and only for as long as a kernel is overdue */
+    LENT,  /* out of turn, and only for as long as a kernel is overdue */
+    FIRST  /* a latency share's, which stays open while it is idle, so that a request need not ask */
 };
 
 #define SLICE (2 * MILLISECOND) /* about how long a card runs one process before the next */
@@ -43,7 +44,7 @@ struct gate {
     struct gpu *gpu;
     _Atomic enum mode mode;
     _Atomic int pausers;
-    bool started, is_away, arbiter_lends, watcher_sleeps;
+    bool started, is_away, arbiter_lends, is_beside_latency, watcher_sleeps;
     int waiters;
     int64_t changed_at, active_at;
     int64_t lateness, lateness_at; /* how long after their time this process's threads have lately woken */
@@ -69,6 +70,8 @@ extern _Atomic bool exiting;
 extern pthread_rwlock_t marking_lock;
 
 static inline bool may_ask_driver(struct gate *gate) { return !gate->pausers && !exiting; }
+
+static inline bool stays_open(struct gate *gate) { return gate->mode == ALONE || gate->mode == FIRST; }
 
 /* gate.c */
 void gate_update(struct gate *gate, int64_t now);

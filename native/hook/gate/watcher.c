@@ -29,6 +29,7 @@ static int64_t rest(struct gate *gate, int64_t now) {
 static bool has_nothing_to_follow(struct gate *gate, int64_t now) {
     if (exiting) return true;
     if (gate->active || gate->meter.all) return false;
+    if (gate->mode == FIRST) return !gate->reported;
     return gate->mode == CLOSED || (gate->mode == ALONE && now - gate->active_at > LONE_VIGIL);
 }
 

@@ -8,11 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpuslice.arbiter import protocol
+from gpuslice.arbiter._waits import WaitLog
 from gpuslice.arbiter.protocol import Mode, Report, Work
+from gpuslice.core._latency import Allowance
 from gpuslice.core._overlap import HORIZON, Overlaps
 from gpuslice.core.model.limits import GpuLimits
 from gpuslice.core.model.quantity import FULL
-from gpuslice.core.node.usage import EndlessKernel, Time
+from gpuslice.core.node.usage import EndlessKernel, Time, Waits
 from gpuslice.core.timeshare import SOLITUDE, TURN, Tenant, Timeshare
 
 _SILENCE_SECONDS = 0.35  # three missed heartbeats: the process is stopped
@@ -24,6 +26,7 @@ _SOONEST_SECONDS = 0.001
 _OLD_QUEUE_SECONDS = 0.005
 _RESIDENT_SECONDS = 2  # then an overdue kernel no longer keeps its share's other processes waiting
 _ENDLESS_SECONDS = 10
+_SLOWED_SECONDS = 0.1  # beside a latency share's request, a kernel may be this late for that reason alone
 _MOST_CLAIMS = 32  # how many of a share's processes are listened to as being on the card at once
 
 
@@ -45,6 +48,7 @@ class Process:
     queue_seconds: float = math.inf  # how much work it queued in its last turn
     served: float = -math.inf
     claimed_until: float = 0.0
+    waiting_since: float = math.inf
 
 
 class Card:
@@ -59,6 +63,8 @@ class Card:
         self._timer: asyncio.Handle | None = None
         self._decides_soon = False
         self._patience = _ANSWER_SECONDS
+        self._allowances: dict[str, Allowance] = {}  # of the latency shares
+        self._waits = WaitLog()
 
     def set_shares(self, shares: dict[str, GpuLimits]) -> None:
         self._catch_up()
@@ -66,6 +72,12 @@ class Card:
         for name, tenant in self._tenants.items():
             tenant.request, tenant.limit = shares[name].request, shares[name].limit
         self._timeshare.tenants = list(self._tenants.values())
+        self._allowances = {
+            name: self._allowances.get(name) or Allowance()
+            for name, limits in shares.items()
+            if limits.latency and limits.request
+        }
+        self._waits.keep_only(shares)
         self._claims_paid_at = {name: self._claims_paid_at.get(name, 0.0) for name in shares}
         self._told = {name: seconds for name, seconds in self._told.items() if name in shares}
         self.processes = [process for process in self.processes if process.share in shares]
@@ -78,6 +90,9 @@ class Card:
             name: max(each.seconds, self._told.get(name, 0.0)) for name, each in self._tenants.items()
         }
         return {name: Time(self._told[name], each.throttled_seconds) for name, each in self._tenants.items()}
+
+    def waits(self) -> dict[str, Waits]:
+        return self._waits.summary(time.monotonic())
 
     def endless_kernels(self, uuid: str) -> list[EndlessKernel]:
         now = time.monotonic()
@@ -97,6 +112,10 @@ class Card:
             process.claimed_until = now
         if process not in self.processes:
             self.processes.append(process)
+            if process.share in self._allowances:
+                self._decide_soon()
+        if report.wants and not process.wants:
+            process.waiting_since = now
         if work is None:
             self._claim_while_busy(process, now)
         before = process.wants, _is_busy(process, now), process.overdue_since
@@ -107,13 +126,18 @@ class Card:
             process.ordered = process.ordered if work else now
             self._decide_soon()
         if report.ping:
-            process.send(protocol.order(process.mode, answers_ping=True))
+            self._order(process, answers_ping=True)
 
     def forget(self, process: Process) -> None:
         if process in self.processes:
             self._claim_while_busy(process, time.monotonic())
             self.processes.remove(process)
             self._decide()
+
+    def _order(self, process: Process, answers_ping: bool = False) -> None:
+        own = self._allowances.get(process.share)
+        is_beside_latency = any(each is not own for each in self._timeshare.precedence.allowances)
+        process.send(protocol.order(process.mode, answers_ping, is_beside_latency))
 
     def _note_work(self, process: Process, work: Work, now: float) -> None:
         process.measures, process.busy_until = True, now + work.lease
@@ -173,13 +197,17 @@ class Card:
         stalled = sum(process.stalled for process in self.processes)
         self._patience = min(_ANSWER_SECONDS * (1 + stalled) ** 2, _SLOWEST_ANSWER_SECONDS)
         delay = _ROUND_SECONDS * max(sum(process.busy for process in self.processes) - 2, 0)
+        delay += _SLOWED_SECONDS * (timeshare.precedence.leader is not None)
         for process in self.processes:
             _update(process, now, self._patience)
             process.may_borrow = now - process.overdue_since >= delay
             by_share[process.share].append(process)
         for name, tenant in self._tenants.items():
             _sum_up(tenant, by_share.get(name, []), now)
+            tenant.allowance = self._allowances.get(name) if name in by_share else None
         look_again = timeshare.decide()
+        if self._allowances:
+            self._note_overlap(now)
         for name, processes in by_share.items():
             look_again = min(look_again, self._direct(self._tenants[name], processes, now))
         if self._timer:
@@ -187,26 +215,49 @@ class Card:
         if look_again < math.inf:
             self._timer = self._loop.call_later(max(look_again - now, _SOONEST_SECONDS), self._decide)
 
+    def _note_overlap(self, now: float) -> None:
+        leading = self._timeshare.precedence.leader
+        leader = next((name for name, each in self._allowances.items() if each is leading), "")
+        others = [name for name, each in self._tenants.items() if leader and each.busy and not each.first]
+        self._waits.note_overlap(leader, others, now)
+
+    def _to_open(self, tenant: Tenant, processes: list[Process], now: float) -> list[Process]:
+        timeshare, precedence = self._timeshare, self._timeshare.precedence
+        if tenant.first:
+            if tenant.allowance is precedence.leader or tenant.allowance not in precedence.engaged:
+                return [process for process in processes if process.wants or process.measures]
+        elif precedence.leader is None and (
+            tenant is timeshare.holder or tenant is timeshare.guest or tenant.stands_by
+        ):
+            return [process for process in processes if process.wants]
+        if tenant.borrows and any(now - p.overdue_since > _RESIDENT_SECONDS for p in processes):
+            return [process for process in processes if process.wants and process.overdue_since == math.inf]
+        return []
+
     def _direct(self, tenant: Tenant, processes: list[Process], now: float) -> float:
         """Sends one share's orders, and gives the time at which they may have to change."""
         timeshare, look_again = self._timeshare, math.inf
-        opened: list[Process] = []
-        if tenant is timeshare.holder or tenant is timeshare.guest or tenant.stands_by:
-            opened = [process for process in processes if process.wants]
-        elif tenant.borrows and any(now - p.overdue_since > _RESIDENT_SECONDS for p in processes):
-            opened = [process for process in processes if process.wants and process.overdue_since == math.inf]
-        if len(opened) > 1 and not timeshare.alone:
-            wanting, opened = len(opened), _few_enough(opened, now)
+        opened = self._to_open(tenant, processes, now)
+        if len(opened) > 1 and not timeshare.alone and not tenant.first:
+            most_queued = 0 if timeshare.precedence.allowances else 2 * TURN
+            wanting, opened = len(opened), _few_enough(opened, most_queued, now)
             look_again = now + TURN / 2 if len(opened) < wanting else math.inf
         for process in processes:
-            if process in opened:
-                mode = Mode.ALONE if timeshare.alone else Mode.OPEN
-            else:
+            if process not in opened:
                 mode = Mode.LENT if tenant.borrows and process.wants and process.may_borrow else Mode.CLOSED
+            elif tenant.first and process.measures:
+                mode = Mode.FIRST
+            else:
+                mode = Mode.ALONE if timeshare.alone else Mode.OPEN
             if mode is not process.mode:
                 process.served = now if process.mode in (Mode.CLOSED, Mode.LENT) else process.served
                 process.mode, process.ordered, process.stalled = mode, now, False
-                process.send(protocol.order(mode))
+                self._order(process)
+            if mode is Mode.CLOSED:
+                process.waiting_since = min(process.waiting_since, now) if process.wants else math.inf
+            elif process.waiting_since < math.inf:
+                self._waits.note_wait(process.share, process.waiting_since, now)
+                process.waiting_since = math.inf
             if process.wants or process.busy:
                 look_again = min(look_again, process.heard + _SILENCE_SECONDS)
             if not process.stalled:
@@ -219,7 +270,11 @@ def _is_busy(process: Process, now: float) -> bool:
 
 
 def _stalls_at(process: Process, patience: float) -> float:
-    if not process.measures or process.mode is Mode.CLOSED:
+    if (
+        not process.measures
+        or process.mode is Mode.CLOSED
+        or (process.mode is Mode.FIRST and not process.wants)
+    ):
         return math.inf
     return max(
         process.ordered + patience, process.busy_until + patience - _ANSWER_SECONDS if process.busy else 0
@@ -247,7 +302,7 @@ def _sum_up(tenant: Tenant, processes: list[Process], now: float) -> None:
     tenant.stalled = tenant.wants and not active
 
 
-def _few_enough(wanting: list[Process], now: float) -> list[Process]:
+def _few_enough(wanting: list[Process], most_queued: float, now: float) -> list[Process]:
     """Whatever an open gate lets through cannot be called back, so processes with long queues take turns.
     One with an overdue kernel takes none: it is lent the card, and may be waiting for another of them."""
     chosen, queued = [], 0.0
@@ -259,7 +314,7 @@ def _few_enough(wanting: list[Process], now: float) -> list[Process]:
         seconds = process.queue_seconds if process.measures else _OLD_QUEUE_SECONDS
         if process.stalled:
             chosen.append(process)
-        elif process.overdue_since == math.inf and (not queued or queued + seconds <= 2 * TURN):
+        elif process.overdue_since == math.inf and (not queued or queued + seconds <= most_queued):
             chosen.append(process)
             queued += seconds
     return chosen

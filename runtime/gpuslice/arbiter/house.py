@@ -11,7 +11,7 @@ from gpuslice.arbiter._meter import Meter
 from gpuslice.arbiter.card import Card, Process
 from gpuslice.arbiter.door import Door
 from gpuslice.core.model.limits import ShareLimits
-from gpuslice.core.node.usage import Tally, Time, carried_on
+from gpuslice.core.node.usage import Tally, Time, Waits, carried_on
 from gpuslice.host import shares
 from gpuslice.host.usage import last_usage, write_usage
 
@@ -65,7 +65,14 @@ class House:
         ended = {name: times for name, times in self._earlier.items() if name not in self.shares}
         endless = (kernel for uuid, card in self._cards.items() for kernel in card.endless_kernels(uuid))
         with contextlib.suppress(OSError):  # the node daemon reports a tally that has gone stale
-            write_usage(self._root, Tally(now, self._times(), tuple(endless), ended))
+            write_usage(self._root, Tally(now, self._times(), tuple(endless), ended, self._waits()))
+
+    def _waits(self) -> dict[str, dict[str, Waits]]:
+        waits: dict[str, dict[str, Waits]] = {}
+        for uuid, card in self._cards.items():
+            for name, its in card.waits().items():
+                waits.setdefault(name, {})[uuid] = its
+        return waits
 
     def _times(self) -> dict[str, dict[str, Time]]:
         times: dict[str, dict[str, Time]] = {name: {} for name in self.shares}

@@ -18,6 +18,7 @@ _WANTS, _BUSY, _PING, _MEASURED, _OVERDUE, _BRIEF, _UNEXPECTED = 1, 2, 4, 8, 16,
 _ORDERING = struct.Struct("=BBBBIQ")
 _WORK = struct.Struct("=3xBIQ")
 _ASKS_USAGE = 128
+_LENDS, _SHORT_QUEUE = 1, 2
 _ANSWERED, _ASKING, _FAILED = 1, 2, 3
 
 
@@ -26,6 +27,7 @@ class Mode(enum.IntEnum):
     OPEN = 1
     ALONE = 2  # open, with no ceiling and no rival
     LENT = 3  # open while one of its kernels is overdue; only for a hook that says when that is
+    FIRST = 4  # open, and it stays so while the process is idle; only for a hook that measures
 
 
 class Report(NamedTuple):
@@ -79,9 +81,9 @@ def ping() -> bytes:
     return _MESSAGE.pack(VERSION, _REPORT, 0, _PING, 0)
 
 
-def order(mode: Mode, answers_ping: bool = False) -> bytes:
-    """Its lease is 1, which tells the hook that this arbiter knows `Mode.LENT`."""
-    return _ORDERING.pack(VERSION, _ORDER, 0, mode, 1, answers_ping)
+def order(mode: Mode, answers_ping: bool = False, short_queue: bool = False) -> bytes:
+    """Its lease holds flags: that this arbiter knows `Mode.LENT`, and that a latency share may wake."""
+    return _ORDERING.pack(VERSION, _ORDER, 0, mode, _LENDS | _SHORT_QUEUE * short_queue, answers_ping)
 
 
 def usage(memory_bytes: int) -> bytes:

@@ -64,6 +64,7 @@ def _entry(file: str, verdict: Verdict) -> Json:
                 "milligpu": share.milligpu,
                 "milligpu_limit": share.milligpu_limit,
                 "memory_bytes": share.memory_bytes,
+                "class": "latency" if share.latency else "standard",
             }
             for share in verdict.shares
         ],
@@ -77,5 +78,8 @@ def _lines(file: str, verdict: Verdict) -> list[str]:
     lines = [f"{subject}: {'ok' if verdict.shares else 'ok, no GPU'}"]
     for share in verdict.shares:
         ceiling = f", at most {share.milligpu_limit} milligpu" if share.milligpu_limit < FULL else ""
-        lines.append(f"  {', '.join(share.containers)}: {share.describe()}{ceiling}")
+        lines.append(
+            f"  {', '.join(share.containers)}: {share.describe()}{ceiling}"
+            + ", latency class" * share.latency
+        )
     return lines + [f"  warning: {warning}" for warning in verdict.warnings]

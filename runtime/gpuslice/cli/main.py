@@ -111,12 +111,19 @@ def run(
         list[str] | None, typer.Option(metavar="INDEX|UUID", help="The card to use; may be repeated.")
     ] = None,
     simulate: Annotated[bool, typer.Option("--simulate", help="Use two simulated 16 GiB GPUs.")] = False,
+    share_class: Annotated[
+        Literal["standard", "latency"],
+        typer.Option(
+            "--class", case_sensitive=False, help="latency goes first while it is within its guarantee."
+        ),
+    ] = "standard",
 ) -> None:
     """Run a command under a share of this machine's GPUs. Runs with one GPUSLICE_STATE_DIR share them."""
     from gpuslice.cli.run import run_under_share
     from gpuslice.core.offline.run import Flags
 
-    run_under_share(command, Flags(milligpu, limit, memory, gpus, tuple(gpu or ())), simulate)
+    flags = Flags(milligpu, limit, memory, gpus, tuple(gpu or ()), share_class == "latency")
+    run_under_share(command, flags, simulate)
 
 
 @app.command()

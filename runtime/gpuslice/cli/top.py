@@ -9,6 +9,7 @@ import msgspec
 
 from gpuslice.cli.cluster import LIVE, Cluster, path_of
 from gpuslice.cli.output import bar, gib, note, percent, print_document, table
+from gpuslice.cli.terminal import plain
 from gpuslice.core.model.durations import format_duration
 from gpuslice.core.model.errors import Refusal
 from gpuslice.core.model.manifest import Json
@@ -44,6 +45,8 @@ async def show_top(cluster: Cluster, namespace: str, interval: float, once: bool
             print(
                 "\x1b[H\x1b[2J" * live
                 + (table(_rows(shares, form == "wide"), -1) if shares else _nothing(namespace)),
+                *_hold_ups(shares),
+                sep="\n",
                 flush=True,
             )
         silent = {node: report for node, report in after.items() if isinstance(report, str)}
@@ -105,6 +108,7 @@ async def _show_shares_alone(cluster: Cluster, namespace: str, form: str) -> Non
                 0,
                 None,
                 None,
+                latency=grant.latency,
             ),
         )
         | {"gpu": None, "used_memory_bytes": None, "refused_allocations": None}
@@ -161,6 +165,11 @@ def _share(node: str, use: ShareUse, used: int | None = None, throttled: int | N
         "idle": None if used is None else used < _IDLE_BELOW_MILLIGPU and not throttled,
         "idle_since": None if use.idle_since is None else moment(use.idle_since),
         "idle_seconds": None if use.idle_since is None else max(int(time.time()) - use.idle_since, 0),
+        "class": "latency" if use.latency else "standard",
+        "gate_wait_p50_seconds": use.waits.p50 if use.waits else None,
+        "gate_wait_p99_seconds": use.waits.p99 if use.waits else None,
+        "held_up_by": use.waits.neighbour if use.waits and use.waits.neighbour else None,
+        "held_up_seconds": use.waits.neighbour_seconds if use.waits and use.waits.neighbour else None,
     }
 
 
@@ -170,11 +179,12 @@ def _rows(shares: list[Json], wide: bool) -> Iterator[list[object]]:
         "POD",
         "NODE",
         "GPU",
-        *["CONTAINER", "REFUSED"] * wide,
+        *["CONTAINER", "CLASS", "REFUSED"] * wide,
         "USED",
         "REQUEST",
         "LIMIT",
         "THROTTLED",
+        "WAIT (ms)",
         "MEMORY (GiB)",
         "IDLE FOR",
         "STATE",
@@ -185,14 +195,31 @@ def _rows(shares: list[Json], wide: bool) -> Iterator[list[object]]:
         )
         yield [
             *(share["namespace"], share["pod"], share["node"], "-" if share["gpu"] is None else share["gpu"]),
-            *[share["container"], "-" if memory is None else share["refused_allocations"]] * wide,
+            *[share["container"], share["class"], "-" if memory is None else share["refused_allocations"]]
+            * wide,
             "-" if used is None else f"{bar(used, share['milligpu_limit'])} {percent(used)}",
             *(percent(share["milligpu"]), percent(share["milligpu_limit"])),
             "-" if throttled is None else percent(throttled),
+            _waits(share["gate_wait_p50_seconds"], share["gate_wait_p99_seconds"]),
             f"-/{gib(most)}" if memory is None else f"{bar(memory, most)} {gib(memory)}/{gib(most)}",
             "-" if share["idle_seconds"] is None else format_duration(share["idle_seconds"]),
             {None: "-", True: "idle", False: "busy"}[share["idle"]],
         ]
+
+
+def _waits(p50: float | None, p99: float | None) -> str:
+    return "-" if p50 is None or p99 is None else f"{1000 * p50:.1f}/{1000 * p99:.1f}"
+
+
+def _hold_ups(shares: list[Json]) -> Iterator[str]:
+    for share in shares:
+        if share["held_up_by"]:
+            yield plain(
+                f"{share['held_up_by']} has kernels too long for "
+                f"{share['namespace']}/{share['pod']}: they run "
+                f"on for {1000 * share['held_up_seconds']:.0f} ms beside its requests. Shorten them, or move "
+                "one of the two."
+            )
 
 
 def _nothing(namespace: str) -> str:

@@ -3,13 +3,15 @@
 Each tenant has a virtual time, which runs faster the smaller its due. One that is ahead of the clock is in
 debt. Of the others, the one whose next turn would end soonest goes first, so a crowd of small tenants is
 spread between a large one's turns. A ceiling is a separate credit. The next turn starts while the last one's
-queue empties, so the GPU stays busy.
+queue empties, so the GPU stays busy. A latency share that goes first takes no turns: the clock stands still
+while it has the GPU.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from gpuslice.core._latency import WINDOW, Allowance, Precedence
 from gpuslice.core.model.quantity import FULL
 
 TURN = 0.02  # a tenant's turn is its due's part of this, and one at its ceiling runs about this often
@@ -31,6 +33,7 @@ _MOST_PREPAID = 0.005
 _SHORTEST_SLEEP = 0.001  # a tenant that was away for longer runs at once, unless it is in debt
 _FAR_AHEAD = 0.1  # one that is further ahead does not get another's short pauses
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.1
+_NOT_IN_DEBT = (False, math.inf)  # the last such rank
 
 
 def dues(bounds: Sequence[tuple[int, int]]) -> list[float]:
@@ -76,6 +79,7 @@ class Tenant:
     overdue: bool = False  # one of its kernels may be waiting for its later launches
     stands_by: bool = False  # stalled, and may run when it can, beside the holder
     borrows: bool = False  # may run beside its overdue kernel, since that occupies the card anyway
+    allowance: Allowance | None = None  # for a latency share that has a process
     _credit_beside: float = field(default=_LENT_AT_ONCE, init=False)
     _engaged_at: float = field(default=-math.inf, init=False)
     _most_credit: float = field(default=math.inf, init=False)
@@ -84,6 +88,10 @@ class Tenant:
     @property
     def present(self) -> bool:
         return self.wants or self.running > 0 or self.busy > 0
+
+    @property
+    def first(self) -> bool:
+        return self.allowance is not None and self.allowance.first
 
     @property
     def rate(self) -> float:
@@ -97,7 +105,7 @@ class Timeshare:
     now: float
     tenants: list[Tenant] = field(default_factory=list)
     holder: Tenant | None = None
-    guest: Tenant | None = None  # runs beside the holder until the turn ends
+    guest: Tenant | None = None  # runs beside the holder, for up to a turn
     alone: bool = False
     _clock: float = 0.0  # virtual time
     _turn_ends: float = 0.0
@@ -110,15 +118,23 @@ class Timeshare:
     _step_seen_at: float = field(default=-math.inf, init=False)
     _bounds: list[tuple[Tenant, int, int]] = field(default_factory=list, init=False)
     _least_dues: list[float] = field(default_factory=list, init=False)
+    _visit_ends: float = field(default=0.0, init=False)
+    _saving: list[Tenant] = field(default_factory=list, init=False)
+    precedence: Precedence = field(default_factory=Precedence, init=False)
 
     def advance(self, now: float) -> None:
         self._close_books()
         elapsed, self.now = now - self.now, now
-        self._clock += elapsed
-        self._unsettled = elapsed
         processes = sum(tenant.running + tenant.busy for tenant in self.tenants)
-        holder = self.holder
-        if processes > 2 and holder is not None:
+        holder, is_held = self.holder, self.precedence.leader is not None
+        self.precedence.advance(now, elapsed, processes)
+        self._unsettled = 0.0 if is_held else elapsed
+        self._clock += self._unsettled
+        # A neighbour whose ceiling is near its floor must be able to make up for all that it was held back.
+        backlog = _BACKLOG + WINDOW * is_held
+        if is_held:
+            self._turn_ends += elapsed
+        elif processes > 2 and holder is not None:
             # Otherwise turns would start faster than their queues empty, and work would pile up on the card.
             self._turn_ends += elapsed * (1 - max(holder.running + holder.busy, 1) / processes)
         if holder is not None and holder.busy and len(self._wanting) > 1:
@@ -128,7 +144,11 @@ class Timeshare:
             self._postpone(holder, held)
             holder._prepaid += held
         for tenant in self.tenants:
-            tenant._most_credit = max(tenant.credit, tenant.rate * (_BACKLOG if tenant.wants else _BURST))
+            if tenant.allowance:
+                most = tenant.allowance.most + tenant.rate * _BURST
+            else:
+                most = tenant.rate * (backlog if tenant.wants else _BURST)
+            tenant._most_credit = max(tenant.credit, most)
             tenant.credit += tenant.rate * elapsed
             tenant._credit_beside += tenant.rate * elapsed
             if tenant.running:
@@ -149,18 +169,20 @@ class Timeshare:
             tenant._credit_beside = max(tenant._credit_beside - seconds, -tenant.rate * LONGEST_REST)
         covered = min(tenant._prepaid, max(seconds, 0.0))
         tenant._prepaid -= covered
-        self._postpone(tenant, seconds - covered, expected and not tenant.overdue)
+        if not tenant.first:
+            self._postpone(tenant, seconds - covered, expected and not tenant.overdue)
 
     def decide(self) -> float:
-        """Sets `holder`, `guest` and `alone`, and each tenant's `stands_by` and `borrows`. Gives the time at
-        which to decide again if nothing happens."""
+        """Sets `holder`, `guest`, `alone` and `precedence`, and each tenant's `stands_by` and `borrows`.
+        Gives the time at which to decide again if nothing happens."""
         self._close_books()
-        self._update_dues()
         for tenant in self.tenants:
             _apply_ceiling(tenant)
             if tenant.busy and (tenant.overdue or not tenant.wants):  # it is waiting for its own work
                 self._step_seen_at = self.now
-        able = [tenant for tenant in self.tenants if tenant.wants and not tenant.resting]
+        look_again = self._decide_precedence()
+        self._update_dues()
+        able = [tenant for tenant in self.tenants if tenant.wants and not tenant.resting and not tenant.first]
         ready = [tenant for tenant in able if not tenant.stalled] or able[:1]
         for tenant in self._wanting:
             tenant._engaged_at = self.now
@@ -168,11 +190,32 @@ class Timeshare:
         self._choose(ready, [tenant for tenant in ready if self.now - tenant._engaged_at > _SHORTEST_SLEEP])
         for tenant in able:
             tenant.stands_by = tenant.stalled and (tenant.virtual_time <= self._clock or ready[0].stalled)
-        rivals = (
-            t.present or self.now - t.last_seen < SOLITUDE for t in self.tenants if t is not self.holder
+        # A long queue would be in the way of a latency share's next request, however far off that is.
+        self.alone = (
+            self.holder is not None
+            and self.holder.limit == FULL
+            and not self.precedence.allowances
+            and not self._has_rivals(self.holder)
         )
-        self.alone = self.holder is not None and self.holder.limit == FULL and not any(rivals)
-        return self._next_look(ready)
+        return min(self._next_look(ready), look_again)
+
+    def _has_rivals(self, tenant: Tenant) -> bool:
+        return any(t.present or self.now - t.last_seen < SOLITUDE for t in self.tenants if t is not tenant)
+
+    def _decide_precedence(self) -> float:
+        urgent = [(tenant, tenant.allowance) for tenant in self.tenants if tenant.allowance]
+        if not urgent and not self.precedence.allowances:
+            return math.inf
+        # Between them they leave what the tenants with no request keep.
+        room = min((FULL - FLOOR) / max(sum(tenant.request for tenant in self.tenants), 1), 1)
+        for tenant, allowance in urgent:
+            allowance.rate, allowance.busy = room * tenant.request / FULL, tenant.running + tenant.busy
+            allowance.active = allowance.busy > 0 or (tenant.wants and not tenant.stalled)
+            # A long kernel runs on after the allowance is spent, and that debt comes first.
+            allowance.may_save = allowance.first or tenant.virtual_time <= self._clock + _FAR_AHEAD
+            allowance.may_run = not tenant.resting
+        self.precedence.allowances = [allowance for _, allowance in urgent]
+        return self.precedence.decide(self.now, len(urgent) != 1 or self._has_rivals(urgent[0][0]))
 
     def _postpone(self, tenant: Tenant, seconds: float, expected: bool = True) -> None:
         if tenant.due:
@@ -213,12 +256,17 @@ class Timeshare:
         rate."""
         bounds = [(tenant, tenant.request, tenant.limit) for tenant in self.tenants]
         contenders = [bound for bound in bounds if bound[0].present and not bound[0].stalled]
-        if (bounds, contenders) == (self._bounds, self._contenders):
+        saving = []
+        if self.precedence.allowances:
+            contenders = [bound for bound in contenders if not bound[0].first]
+            saving = [t for t in self.tenants if _is_saving(t) and (t, t.request, t.limit) not in contenders]
+        if (bounds, contenders, saving) == (self._bounds, self._contenders, self._saving):
             return
         if bounds != self._bounds:
             self._least_dues = dues([bound[1:] for bound in bounds])
-        self._bounds, self._contenders = bounds, contenders
-        shares = dict(zip((bound[0] for bound in contenders), dues([b[1:] for b in contenders]), strict=True))
+        self._bounds, self._contenders, self._saving = bounds, contenders, saving
+        parts = _dues_beside([bound[1:] for bound in contenders], [tenant.request for tenant in saving])
+        shares = dict(zip((bound[0] for bound in contenders), parts, strict=True))
         for tenant, least in zip(self.tenants, self._least_dues, strict=True):
             # What is owed either way stays the same amount of the GPU's time.
             due = shares.get(tenant, least)
@@ -235,19 +283,27 @@ class Timeshare:
             self.holder = None
         if self.guest not in ready or self.holder is None:
             self.guest = None
-        best = min(ready, key=self._rank, default=None)
+        elif self.now >= self._visit_ends:
+            self.guest, self._turn_ends = None, self.now
+        waker = min((t for t in woken if t is not self.holder), key=self._rank, default=None)
+        if (
+            self.holder is None
+            or waker is None
+            or self._rank(waker) > max(self._rank(self.holder), _NOT_IN_DEBT)
+        ):
+            waker = None
+        elif self._can_visit(waker, self.holder):
+            # The holder's turn still ends in its time, or frequent visits would keep a third tenant out.
+            self.guest, self._visit_ends, waker = waker, self.now + TURN, None
+        if self.holder is not None and waker is None and self.now < self._turn_ends:
+            return
+        best = waker or min((t for t in ready if t is not self.guest), key=self._rank, default=None)
         if best is None or (self.holder is None and self.now < self._vacant_since + self._pause_for(best)):
             return
-        if self.holder is not None:
-            waker = min((t for t in woken if t is not self.holder), key=self._rank, default=None)
-            if waker is not None and self._rank(waker) <= max(self._rank(self.holder), (False, math.inf)):
-                best = waker
-            elif self.now < self._turn_ends:
-                return
-        if self.holder is not None and best in woken and self._can_visit(best, self.holder):
-            self.guest, self._turn_ends = best, self.now + TURN
-        elif self.holder is None or self.now >= self._turn_ends or self._rank(best) < self._rank(self.holder):
-            self.holder, self.guest, self._turn_ends = best, None, self.now + _turn(best, self._period())
+        if self.holder is None or self.now >= self._turn_ends or self._rank(best) < self._rank(self.holder):
+            self.holder, self._turn_ends = best, self.now + _turn(best, self._period())
+            if waker or best.limit < FULL:
+                self.guest = None
 
     def _period(self) -> float:
         """Long turns lose less to switches, but a program with short steps would see some take twice as
@@ -275,7 +331,21 @@ class Timeshare:
             times.append(self._vacant_since + self._pause_for(min(ready, key=self._rank)))
         elif self.holder is not None and not self.alone:
             times.append(self._turn_ends if len(ready) > 1 else self.now + SOLITUDE)
+        if self.guest is not None:
+            times.append(self._visit_ends)
         return min(times)
+
+
+def _is_saving(tenant: Tenant) -> bool:
+    return tenant.allowance is not None and tenant.allowance.seconds < tenant.allowance.most
+
+
+def _dues_beside(bounds: list[tuple[int, int]], saved: list[int]) -> list[float]:
+    """Parts of what latency shares leave. One that is saving will take its whole guarantee in the end, so
+    the others divide the rest as if it were busy. Evenly would break the larger floors."""
+    parts = dues(bounds + [(request, request) for request in saved])
+    scale = FULL / max(FULL - sum(parts[len(bounds) :]), FLOOR)
+    return [part * scale for part in parts[: len(bounds)]]
 
 
 def _turn(tenant: Tenant, period: float = TURN) -> float:

@@ -18,6 +18,7 @@ from gpuslice.core.model.request import Request
 from gpuslice.core.model.resize_request import parse_wish
 from gpuslice.core.resize.rules import resized_request
 from gpuslice.core.teams import queues
+from gpuslice.core.teams.classes import as_allowed
 from gpuslice.core.teams.queues import Membership
 from gpuslice.core.teams.workloads import Resized, template_of
 
@@ -87,15 +88,18 @@ def _judge_new_pod(pod: Json, namespace: str, settings: Settings, known: Known) 
     # A Deployment's pod also has its ReplicaSet.
     owners = dict.fromkeys([workload, workload_of(pod["metadata"] | {"labels": {}})])
 
-    def as_resized(request: Request) -> Request:
+    def as_resized_and_allowed(request: Request) -> Request:
         for wish in (wish for each in owners for wish in known.wishes.get(each, ())):
             try:
                 request = resized_request(request, parse_wish(wish))
             except Refusal as refusal:
                 warnings.append(f"the resize of its {workload.kind} does not apply to this pod: {refusal}")
+        queue = known.membership.queue_of(workload.namespace, request.constraints.queue)
+        request, notes = as_allowed(request, queue, names.CLASS in (pod["metadata"].get("annotations") or ()))
+        warnings.extend(notes)
         return request
 
-    admitted = admit(pod, settings, as_resized)
+    admitted = admit(pod, settings, as_resized_and_allowed)
     if reason := annotation_obstacle(admitted.manifest, admitted.request):
         raise Refusal(reason)
     named = admitted.request.constraints.queue

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from aiohttp import web
+from msgspec.structs import replace
 from prometheus_client.core import REGISTRY, CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -17,8 +18,8 @@ from gpuslice.core.model.nodes import gpu_node
 from gpuslice.core.model.pods import GpuPod
 from gpuslice.core.model.quantity import FULL
 from gpuslice.core.node.idleness import idle_since, key_of
-from gpuslice.core.node.start_check import share_name
-from gpuslice.core.node.usage import NodeReport, ShareUse, Tally, Time, recent_before
+from gpuslice.core.node.start_check import share_name, share_owner_uid
+from gpuslice.core.node.usage import NodeReport, ShareUse, Tally, Time, Waits, recent_before
 from gpuslice.host import shares
 from gpuslice.host.usage import ARBITER_ERRORS, read_usage
 from gpuslice.host.web import health_app, serve
@@ -55,6 +56,8 @@ _SHARE_METRICS = {
     "throttled_seconds_total": "Time spent waiting for a turn. Not for whole GPUs.",
     "refused_allocations_total": "Allocations that the hook refused.",
     "idle_seconds": "How long it has not used the GPU. Absent while it does, or that is not known.",
+    "gate_wait_p50_seconds": "The median of its recent waits for a turn.",
+    "gate_wait_p99_seconds": "The 99th percentile of those waits.",
 }
 
 
@@ -138,6 +141,17 @@ class Reporter(Collector):
             _SHARE_LABELS,
             [_share_row(node, use) for use in report.shares],
         )
+        held_up = GaugeMetricFamily(
+            "gpuslice_container_held_up_seconds",
+            "For how long a neighbour's long kernels usually run on beside a latency share's requests.",
+            labels=[*_SHARE_LABELS, "neighbour"],
+        )
+        for use in report.shares:
+            if use.waits and use.waits.neighbour:
+                held_up.add_metric(
+                    [*_share_row(node, use)[0], use.waits.neighbour], use.waits.neighbour_seconds
+                )
+        yield held_up
 
     def _gpu_rows(self) -> Iterator[tuple[list[str], list[float | None]]]:
         bookings = [pod.booking for pod in self._pods.values() if pod.booking]
@@ -175,7 +189,15 @@ class Reporter(Collector):
                     len(sizes),
                     None if grant.whole else _time_in(earlier, name, part.uuid),
                     self._idle_since(key_of(pod.uid, position, part.uuid)),
+                    grant.latency,
+                    self._with_pods_name(tally.waits.get(name, {}).get(part.uuid) if tally else None),
                 )
+
+    def _with_pods_name(self, waits: Waits | None) -> Waits | None:
+        if waits is None:
+            return None
+        pod = self._pods.get(share_owner_uid(waits.neighbour))
+        return replace(waits, neighbour=f"{pod.namespace}/{pod.name}") if pod else Waits(waits.p50, waits.p99)
 
     def _idle_since(self, key: str) -> int | None:
         since = idle_since(self._teams.idleness.quiet.get(key), time.time()) if self._teams else None
@@ -200,6 +222,7 @@ def _share_row(node: str, use: ShareUse) -> tuple[list[str], list[float | None]]
             *times,
             use.refusals,
             None if use.idle_since is None else max(time.time() - use.idle_since, 0),
+            *([use.waits.p50, use.waits.p99] if use.waits else [None, None]),
         ],
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gpuslice.core.model.errors import Refusal, quoted
-from gpuslice.selftest import _measurements, _memory, _patterns, _time
+from gpuslice.selftest import _latency, _measurements, _memory, _patterns, _time
 from gpuslice.selftest._frameworks import gives_same_numbers
 from gpuslice.selftest._results import Result
 from gpuslice.selftest._time import Load
@@ -34,6 +34,7 @@ CHECKS = {
     "time.long-kernels": Check(
         18, _time.is_shared, (Load(700, 1000, 0.7), Load(300, 1000, 0.3, _LONG_KERNELS))
     ),
+    "time.latency": Check(30, _latency.keeps_its_speed),
     "streams.receive": Check(30, _patterns.waiting_streams, ("host",)),
     "streams.value-launch": Check(30, _patterns.waiting_streams, ("launch",)),
     "streams.value-write": Check(30, _patterns.waiting_streams, ("write",)),

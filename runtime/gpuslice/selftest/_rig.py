@@ -36,12 +36,14 @@ class Rig(contextlib.ExitStack):
     def messages(self) -> list[str]:
         return [message for tenant in self._tenants for message in tenant.messages]
 
-    def share(self, request: int = 0, limit: int = FULL, memory_bytes: int = SHARE_BYTES) -> Path:
+    def share(
+        self, request: int = 0, limit: int = FULL, memory_bytes: int = SHARE_BYTES, latency: bool = False
+    ) -> Path:
         if not self._arbiter:
             self._arbiter = self.start(
                 [sys.executable, "-I", "-m", "gpuslice.arbiter", "--root", self.directory]
             )
-        limits = ShareLimits("selftest", (GpuLimits(self.card.uuid, request, limit, memory_bytes),))
+        limits = ShareLimits("selftest", (GpuLimits(self.card.uuid, request, limit, memory_bytes, latency),))
         directory = shares.create_share(self.directory, f"share-{next(self._numbers)}", limits)
         self.wait_for("the arbiter to start", (directory / shares.SOCKET_FILE).exists)
         return directory

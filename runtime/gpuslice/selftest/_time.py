@@ -33,14 +33,14 @@ def _windows(rig: Rig, tenants: Sequence[Tenant]) -> Iterator[list[list[float]]]
     while rig.seconds_left > _LAST_WINDOW_SECONDS:
         end = start + _WINDOW_SECONDS
         time.sleep(max(end - time.time(), 0))
-        windows.append([_rate(tenant, start, end) for tenant in tenants])
+        windows.append([rate_of(tenant, start, end) for tenant in tenants])
         yield windows
         start = end
     if not windows:
         raise CheckError("its tenants took too long to start")
 
 
-def _rate(tenant: Tenant, start: float, end: float) -> float:
+def rate_of(tenant: Tenant, start: float, end: float) -> float:
     lines = tenant.lines[:]
     while lines[-1]["time"] <= end:
         lines = tenant.first_lines(len(lines) + 1)

@@ -16,6 +16,7 @@ MOST_LOST_ALONE = 0.01
 LAUNCH_SLACK, LAUNCH_SLACK_NS = 0.1, 50  # two processes' launches differ by this much with no hook at all
 WINDOWS, WINDOW_SPREAD = 3, 0.04
 MOST_SLOWDOWN, MOST_GROWTH = 1.5, 1.25
+MOST_DELAY, LEAST_LEFT_OVER = 1.15, 0.85
 STEPS_TOGETHER, STEPS_JUDGED = 10, 40
 NUMBER_TOLERANCE = 1e-4  # tuners may choose another algorithm, which rounds differently
 
@@ -74,6 +75,19 @@ def lone_tenant(rate: float, whole: float) -> Result:
     lost = 1 - rate / whole
     detail = f"a lone tenant lost {max(lost, 0):.2%} of its work"
     return verdict(lost < MOST_LOST_ALONE, detail, lost=lost, unhooked_rate=whole)
+
+
+def latency(beside: Sequence[Line], alone: Sequence[Line], batch_part: float) -> Result:
+    """The lines are the same requests. `batch_part` is from the first one's end to the last one's."""
+    slowest, own = (max(line["seconds"] for line in lines) for lines in (beside, alone))
+    load = sum(line["served_seconds"] for line in alone[1:]) / (alone[-1]["time"] - alone[0]["time"])
+    ratio, left_over = slowest / own, batch_part / (1 - load)
+    detail = (
+        f"the slowest request took {ratio:.2f} times as long as alone; "
+        f"batch work got {left_over:.0%} of the rest"
+    )
+    figures = {"slowest_seconds": slowest, "alone_seconds": own, "load": load, "left_over": left_over}
+    return verdict(ratio <= MOST_DELAY and left_over >= LEAST_LEFT_OVER, detail, **figures)
 
 
 def launches(hooked_ns: float, unhooked_ns: float) -> Result:

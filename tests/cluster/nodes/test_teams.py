@@ -193,7 +193,8 @@ def test_the_new_routes_refuse_strangers(space):
 
 
 @pytest.mark.soak
-def test_top_report_and_doctor_work_with_the_old_routes_closed(space):
+def test_top_report_and_doctor_work_with_the_old_routes_closed(team):
+    space = team("closed")
     lab, member = space.lab, member_of(space)
     space.apply(pod("sleeper", limits={names.MEMORY: "1Gi"}))
     space.await_running(1)

@@ -28,6 +28,7 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     gpus: tuple[Portion, ...]
     whole: bool = False
     stages: Stages = (0, 0)
+    latency: bool = False
 
 
 class Placement(Record, frozen=True):
@@ -63,6 +64,7 @@ class GpuState(msgspec.Struct, frozen=True):
     free_milligpu: int
     free_memory: int
     tenants: tuple[Constraints, ...] = ()
+    has_latency_share: bool = False
 
     @property
     def overbooked(self) -> bool:
@@ -78,6 +80,10 @@ def held_on(uuid: str, grants: Iterable[Grant], during: Stages | None = None) ->
         peak(((stages, part.milligpu) for stages, part in parts), during),
         peak(((stages, part.memory_bytes) for stages, part in parts), during),
     )
+
+
+def _is_on(grant: Grant, uuid: str) -> bool:
+    return any(part.uuid == uuid for part in grant.gpus)
 
 
 def gpu_states(gpus: Iterable[Gpu], bookings: Iterable[Booking]) -> tuple[GpuState, ...]:
@@ -100,6 +106,7 @@ def _with_bookings(before: Iterable[GpuState], bookings: Iterable[Booking]) -> t
                 state.free_milligpu - milligpu,
                 state.free_memory - memory,
                 (*state.tenants, booking.constraints),
+                state.has_latency_share or any(g.latency and _is_on(g, uuid) for g in grants),
             )
     return tuple(states.values())
 

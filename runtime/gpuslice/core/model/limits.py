@@ -2,7 +2,7 @@
 
     gpuslice-limits 1
     owner team-a/trainer
-    gpu uuid=GPU-... request=300 limit=600 memory_bytes=4294967296
+    gpu uuid=GPU-... request=300 limit=600 memory_bytes=4294967296 class=latency
 
 Running containers keep the hook they started with, so readers skip lines and keys that they do not
 know, and the version changes only if an old reader would misread the file. native/hook/base/share.c
@@ -29,6 +29,7 @@ class GpuLimits:
     request: int
     limit: int
     memory_bytes: int
+    latency: bool = False
 
     def __post_init__(self) -> None:
         if not _UUID.fullmatch(self.uuid):
@@ -60,6 +61,7 @@ def format_limits(limits: ShareLimits) -> bytes:
     lines = [_HEADER, f"owner {limits.owner}"]
     lines += [
         f"gpu uuid={gpu.uuid} request={gpu.request} limit={gpu.limit} memory_bytes={gpu.memory_bytes}"
+        + " class=latency" * gpu.latency
         for gpu in limits.gpus
     ]
     return "".join(f"{line}\n" for line in lines).encode()
@@ -87,8 +89,7 @@ def parse_limits(data: bytes) -> ShareLimits:
 def _parse_gpu(text: str) -> GpuLimits:
     fields = {key: value for key, _, value in (word.partition("=") for word in text.split(" "))}
     try:
-        return GpuLimits(
-            fields["uuid"], int(fields["request"]), int(fields["limit"]), int(fields["memory_bytes"])
-        )
+        figures = int(fields["request"]), int(fields["limit"]), int(fields["memory_bytes"])
+        return GpuLimits(fields["uuid"], *figures, fields.get("class") == "latency")
     except KeyError as missing:
         raise ValueError(f"a gpu line of the limits file lacks {missing}") from None

@@ -30,6 +30,7 @@ ADMITTED_LABEL = "gpuslice.io/admitted"
 QUEUE_LABEL = "gpuslice.io/queue"
 EVICTABLE = "gpuslice.io/evictable"
 TAG_SCOPE = "gpuslice.io/tag-scope"
+CLASS = "gpuslice.io/class"
 
 # Written on running pods by users, and by the SharePod controller
 RESIZE = "gpuslice.io/resize"

@@ -29,6 +29,7 @@ class Share(msgspec.Struct, frozen=True, omit_defaults=True):
     whole: bool = False  # exclusive and unhooked
     stages: Stages = (0, 0)
     env: dict[str, str] = {}  # values may use $index, $card_mib, $card_gib and $portion
+    latency: bool = False  # its class
 
     def memory_on(self, card_bytes: int) -> int:
         if self.memory_bytes is not None:

@@ -34,7 +34,9 @@ def share_owner_uid(name: str) -> str:
 
 def limits_of(pod: GpuPod, grant: Grant) -> ShareLimits | None:
     try:
-        parts = (GpuLimits(p.uuid, p.milligpu, p.milligpu_limit, p.memory_bytes) for p in grant.gpus)
+        parts = (
+            GpuLimits(p.uuid, p.milligpu, p.milligpu_limit, p.memory_bytes, grant.latency) for p in grant.gpus
+        )
         return None if grant.whole else ShareLimits(f"{pod.namespace}/{pod.name}", tuple(parts))
     except ValueError as error:
         raise Refusal(f"the pod's placement is damaged ({error}); create the pod again") from error

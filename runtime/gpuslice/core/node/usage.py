@@ -17,6 +17,17 @@ class Time(msgspec.Struct, frozen=True):
     throttled_seconds: float = 0.0  # with work to launch and none on the card
 
 
+class Waits(msgspec.Struct, frozen=True, omit_defaults=True):
+    """In seconds, of the last minute: how long a share's gate stayed shut when it had work to launch."""
+
+    p50: float
+    p99: float
+    # For a latency share, a neighbour whose work often ran on for long beside its own. The arbiter gives
+    # that share's name, and the node daemon its pod's.
+    neighbour: str = ""
+    neighbour_seconds: float = 0.0
+
+
 class EndlessKernel(msgspec.Struct, frozen=True):
     """One that has held a GPU for so long that other shares cannot get their requests."""
 
@@ -33,6 +44,7 @@ class Tally(Record, frozen=True):
     endless_kernels: tuple[EndlessKernel, ...] = ()
     # Shares that went lately, for a node daemon that has yet to count them.
     ended: dict[str, dict[str, Time]] = msgspec.field(default_factory=dict)
+    waits: dict[str, dict[str, Waits]] = msgspec.field(default_factory=dict)
 
 
 class ShareUse(msgspec.Struct, frozen=True):
@@ -54,6 +66,8 @@ class ShareUse(msgspec.Struct, frozen=True):
     processes: int = 0
     earlier_time: Time | None = None
     idle_since: int | None = None  # seconds since 1970; None while it is in use, or that is not known
+    latency: bool = False
+    waits: Waits | None = None
 
 
 class NodeReport(Record, frozen=True):

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpuslice.core.admission.dialects.native import Wording, checked_share
 from gpuslice.core.model.errors import Refusal, quoted
 from gpuslice.core.model.inventory import Gpu
@@ -28,6 +30,7 @@ class Flags(NamedTuple):
     memory: str | None
     gpus: str | None
     cards: tuple[str, ...]
+    latency: bool = False
 
     @property
     def card_names(self) -> list[str]:
@@ -42,7 +45,7 @@ def read_flags(flags: Flags) -> Share:
     )
     if 0 < len(flags.card_names) < count:
         raise Refusal(f"--gpus is {count}, but --gpu names only {len(flags.card_names)}; name more, or none")
-    return checked_share(
+    share = checked_share(
         ("run",),
         count,
         parse_milligpu("--milligpu", flags.milligpu, highest=FULL * MOST_GPUS),
@@ -50,6 +53,12 @@ def read_flags(flags: Flags) -> Share:
         0 if flags.memory is None else parse_memory("--memory", flags.memory),
         _WORDING,
     )
+    if flags.latency and not share.milligpu:
+        raise Refusal(
+            "--class latency puts a share first only within its guarantee, and it has none; "
+            "add one, such as --milligpu 300"
+        )
+    return replace(share, latency=flags.latency)
 
 
 def named_gpus(source: str, names: Iterable[str], gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -93,4 +102,6 @@ def fit_beside(share: Share, gpus: Sequence[Gpu], running: Iterable[ShareLimits]
         )
     parts = {part.uuid: part for part in option.placement.grants[0].gpus}
     ordered = [parts[gpu.uuid] for gpu in gpus if gpu.uuid in parts]
-    return tuple(GpuLimits(p.uuid, p.milligpu, p.milligpu_limit, p.memory_bytes) for p in ordered)
+    return tuple(
+        GpuLimits(p.uuid, p.milligpu, p.milligpu_limit, p.memory_bytes, share.latency) for p in ordered
+    )

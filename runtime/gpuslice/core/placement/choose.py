@@ -20,6 +20,8 @@ from gpuslice.core.placement.grid import Array, Grid
 from gpuslice.core.placement.workload_mix import Mix
 
 _TIE = 0.001  # the weight of a policy's second concern
+_BESIDE_BATCH = 0.02  # in GPUs, the room that `pack` may expect to lose for a latency share's sake
+_APART = 2.0  # more than any other concern of `spread`
 _MOST_COMPARED = 32  # nodes that fit, if the cheapest keeps being spoilt by tags or topology
 
 
@@ -213,14 +215,18 @@ def _cost(
             -cpu_left
             - (grid.host_memory[rows] - host.memory_bytes) / np.maximum(grid.all_host_memory[rows], 1)
         )
+    is_latency = share is not None and share.latency
     if policy == "spread":
-        return np.asarray(-gpu_left - _TIE * grid.free_gpus[rows] / grid.all_gpus[rows])
+        crowding = _APART * grid.has_latency_share[rows, columns] if is_latency else 0
+        return np.asarray(crowding - gpu_left - _TIE * grid.free_gpus[rows] / grid.all_gpus[rows])
     node_left = (
         grid.millicpu[rows] / max(grid.all_millicpu.max(), 1)
         + grid.free_gpus[rows] / max(grid.all_gpus.max(), 1)
     ) / 2
     if policy == "bestfit":
         return np.asarray(node_left + _TIE * gpu_left)
-    return np.asarray(
-        cluster.prospects.losses(rows, columns, gpus, milligpu, memory, host) + _TIE * (gpu_left + node_left)
-    )
+    losses = cluster.prospects.losses(rows, columns, gpus, milligpu, memory, host)
+    if is_latency:
+        # An empty GPU gains nothing, since a pod may come that needs all of it.
+        losses = losses - _BESIDE_BATCH * ((gpu_left < 1) & ~grid.has_latency_share[rows, columns])
+    return np.asarray(losses + _TIE * (gpu_left + node_left))

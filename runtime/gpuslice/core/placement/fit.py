@@ -81,7 +81,7 @@ def _fit(
             Portion(g.uuid, share.milligpu, share.milligpu_limit, share.memory_on(g.memory_bytes))
             for g in gpus
         )
-        grants[position] = Grant(share.containers, tuple(portions), share.whole, share.stages)
+        grants[position] = Grant(share.containers, tuple(portions), share.whole, share.stages, share.latency)
         if wants.alias:
             eligible = chosen
     return Option(total, Placement(node, tuple(grants[position] for position in sorted(grants))))

@@ -24,6 +24,7 @@ _PER_GPU: dict[str, type] = {
     "gpu_key": np.int64,
     "tags_key": np.int64,
     "usable": bool,
+    "has_latency_share": bool,
     "twin": np.intp,
 }
 _PER_NODE: dict[str, type] = {
@@ -48,6 +49,7 @@ class Grid:
     gpu_key: Array
     tags_key: Array
     usable: Array
+    has_latency_share: Array
     twin: Array
     # For each node. An irregular one has a GPU that is out of service, used from outside, or closed to pods
     # without a tag.
@@ -118,7 +120,9 @@ class Grid:
             for s in states
         ]
         gpus += [(0, 0, 0)] * (self.usable.shape[1] - len(gpus))
-        keys = [hash(gpu) for gpu in gpus]
+        urgent = [s.has_latency_share for s in states] + [False] * (len(gpus) - len(states))
+        keys = [hash(gpu) for gpu in zip(gpus, urgent, strict=True)]
+        self.has_latency_share[row] = urgent
         self.card[row], self.milligpu[row], self.memory[row] = zip(*gpus, strict=True)
         self.gpu_key[row], self.usable[row] = keys, [card > 0 for card, _, _ in gpus]
         self.tags_key[row, : len(states)] = [hash(tags_on(state)) for state in states]

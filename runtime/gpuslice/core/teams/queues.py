@@ -20,7 +20,7 @@ API_VERSION, KIND = "gpuslice.io/v1", "GpuQueue"
 ALL_QUEUES = f"/apis/{API_VERSION}/gpuqueues"
 ANY_MODEL = ""
 
-_FIELDS = ("namespaces", "namespaceSelector", "guarantee", "limit", "weight", "idleAfter")
+_FIELDS = ("namespaces", "namespaceSelector", "guarantee", "limit", "weight", "idleAfter", "allowLatency")
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _MOST_GPUS, _LARGEST_WEIGHT, _MOST_MODELS = 1_000_000, 1_000_000, 64
 _MOST_NAMED = 8
@@ -82,6 +82,7 @@ class GpuQueue(msgspec.Struct, frozen=True):
     weight: Fraction = Fraction(1)
     idle_after: float | None = None
     fault: str = ""  # why its spec cannot be used. It then has no namespaces
+    allows_latency: bool = True
 
 
 class StoredQueue(msgspec.Struct, frozen=True):
@@ -115,6 +116,9 @@ def parse_queue(manifest: Json) -> GpuQueue:
     weight = parse_quantity("weight", spec.get("weight", 1))
     if weight > _LARGEST_WEIGHT:
         raise Refusal(f"weight is {quoted(spec['weight'])}; write a figure from 0 to {_LARGEST_WEIGHT}")
+    allows_latency = str(spec.get("allowLatency", True)).strip().lower()
+    if allows_latency not in ("true", "false"):
+        raise Refusal(f"allowLatency is {quoted(spec['allowLatency'])}; write true or false")
     never = str(spec.get("idleAfter", "never")).strip().lower() == "never"
     queue = GpuQueue(
         manifest["metadata"]["name"],
@@ -124,6 +128,7 @@ def parse_queue(manifest: Json) -> GpuQueue:
         _amount("limit", spec.get("limit", {})),
         weight,
         None if never else parse_duration("idleAfter", spec["idleAfter"]),
+        allows_latency=allows_latency == "true",
     )
     _check_limit(queue)
     return queue

@@ -4,7 +4,7 @@ from gpuslice.core.admission.dialects.base import Dialect, Reading, Settings, gi
 from gpuslice.core.model import names
 from gpuslice.core.model.errors import Refusal, quoted
 from gpuslice.core.model.manifest import Container, Pod
-from gpuslice.core.model.quantity import FULL, MIB, MOST_GPUS, parse_count, parse_memory_units
+from gpuslice.core.model.quantity import FULL, MIB, MOST_GPUS, parse_count, parse_memory_units, parse_quantity
 from gpuslice.core.model.request import Share, Stages
 
 _MEMORY, _PERCENTAGE, _CORES = "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores"
@@ -20,12 +20,16 @@ _LACKING = ("nvidia.com/numa-bind", "hami.io/device-scoring-weights")
 def read(pod: Pod, _: Settings) -> Reading:
     annotations, reading = pod.metadata.annotations, Reading()
     for container, stages in pod.staged_containers():
+        share = None
         if used := sorted(container.resource_names & {_MEMORY, _PERCENTAGE, _CORES}):
             reading.source = used[0]
             if share := _share(container, stages, reading.warnings):
                 reading.shares.append(share)
-        if _PRIORITY in container.resource_names:
-            reading.warnings.append(f"{container.field(_PRIORITY)} has no effect; {_CORES} is a guarantee")
+        if _has_high_priority(container) and not (share and share.latency):
+            reading.warnings.append(
+                f"{container.field(_PRIORITY)} has no effect without {_CORES}, which is the guarantee within "
+                "which its work goes first"
+            )
     if annotations.get(_MODE, "").strip().lower() not in ("", "hami-core"):
         raise Refusal(
             f"{_MODE} is {quoted(annotations[_MODE])}, but gpuslice has neither MIG nor MPS; remove it"
@@ -40,6 +44,12 @@ def read(pod: Pod, _: Settings) -> Reading:
             reading.warnings.append(f"{key} has no effect: {_POLICY_KEYS[0]} chooses both node and GPU")
     reading.warnings += [f"{key} has no effect in gpuslice" for key in given(annotations, *_LACKING)]
     return reading
+
+
+def _has_high_priority(container: Container) -> bool:
+    """HAMi's 0 holds back the tasks of 1, which is its default."""
+    figure = container.figure(_PRIORITY)
+    return figure is not None and parse_quantity(container.field(_PRIORITY), figure) == 0
 
 
 def _share(container: Container, stages: Stages, warnings: list[str]) -> Share | None:
@@ -66,6 +76,7 @@ def _share(container: Container, stages: Stages, warnings: list[str]) -> Share |
         memory_bytes=memory or None,
         memory_thousandths=None if memory else thousandths or FULL,
         stages=stages,
+        latency=milligpu > 0 and _has_high_priority(container),
     )
 
 

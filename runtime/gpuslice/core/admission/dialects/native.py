@@ -91,6 +91,36 @@ def scoped(wants: Constraints, pod: Pod) -> Constraints:
     )
 
 
+def class_of(pod: Pod) -> str:
+    """Empty if the pod names none."""
+    annotations = pod.metadata.annotations
+    return _choice(annotations, names.CLASS, "standard", "latency") if given(annotations, names.CLASS) else ""
+
+
+def classed(shares: list[Share], pod: Pod, warnings: list[str]) -> list[Share]:
+    """The annotation applies to shares in every dialect, and overrules a dialect's own word."""
+    if not (named := class_of(pod)):
+        return shares
+    hooked = [share for share in shares if not share.whole]
+    if named == "latency":
+        if not hooked:
+            warnings.append(f"{names.CLASS} has no effect, because the pod has no share of a GPU")
+        elif not any(share.milligpu for share in hooked):
+            raise Refusal(
+                f"{names.CLASS} is latency, which puts a share first only within its guarantee, and this pod "
+                f"has none; ask for one, as with {names.MILLIGPU}: 300, or remove the annotation"
+            )
+        warnings += [
+            f"container {quoted(share.containers[0])} has no guarantee, so {names.CLASS} does not apply to it"
+            for share in hooked
+            if not share.milligpu
+        ]
+    return [
+        msgspec.structs.replace(share, latency=named == "latency" and share in hooked and share.milligpu > 0)
+        for share in shares
+    ]
+
+
 def _choice(annotations: dict[str, str], key: str, default: str, other: str) -> str:
     if (text := annotations.get(key, "").strip().lower() or default) not in (default, other):
         raise Refusal(f'{key} is {quoted(annotations[key])}; write "{default}" or "{other}"')
@@ -143,6 +173,8 @@ DIALECT = Dialect(
     "gpuslice",
     read,
     resources=frozenset({*_RESOURCES, names.SLOT}),
-    annotations=frozenset({LIMIT, POLICY, GROUP_SIZE, names.EVICTABLE, names.TAG_SCOPE, *_TAGS, *_LISTS}),
+    annotations=frozenset(
+        {LIMIT, POLICY, GROUP_SIZE, names.EVICTABLE, names.TAG_SCOPE, names.CLASS, *_TAGS, *_LISTS}
+    ),
     labels=frozenset({names.QUEUE_LABEL}),
 )

@@ -45,6 +45,7 @@ def read_pod(pod: Pod, settings: Settings) -> tuple[Request, list[str]]:
     order = [container.name for container in pod.containers]
     shares = sorted(shares + whole.shares, key=lambda share: order.index(share.containers[0]))
     warnings = [warning for reading in (*readings.values(), whole) for warning in reading.warnings]
+    shares = native.classed(shares, pod, warnings)
     wants = _merge_wants(list(readings.values()))
     if not shares:
         wants.pop("queue", None)  # a team labels all of its pods
