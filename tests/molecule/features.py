@@ -105,6 +105,13 @@ def queued_share(space, side, prefix):
     return {name: Booked()}
 
 
+def latency_share(space, side, prefix):
+    space.apply(
+        pod(f"{prefix}-latency", limits=SMALL, annotations={"gpuslice.io/class": "latency"}, **ON_THE_NODE)
+    )
+    return {f"{prefix}-latency": Booked()}
+
+
 def the_history_stays_readable(space, installed):
     if "head-queued" in space.pods():
         assert "pod/head-queued" in command.gpuslice(space.lab, "report", "--by=workload")
@@ -115,6 +122,6 @@ def busy_shares_get_their_ceilings(space, installed):
 
 
 FEATURES = [busy_share, sharepod, group, resized_share]
-NEW_FEATURES = [queued_share]
+NEW_FEATURES = [queued_share, latency_share]
 # Each runs after every change, and is given the installed side.
 CHECKS = [busy_shares_get_their_ceilings, the_history_stays_readable]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gpuslice.host.usage import read_usage
 from tests.lab.shell import wait_for
 from tests.native.machine import GIB, fractions, scenario
-from tests.native.scenarios import streams, waiting
+from tests.native.scenarios import streams, waiting, work
 
 NEVER_WAITS = "--sync-every=0"
 SMALL_CONTEXTS = "context_mib=16"
@@ -85,12 +85,26 @@ def under_a_ceiling(limit, *program):
     return start
 
 
-def beside_small_servers(machine):
+def beside_small_servers(machine, hooked=True):
+    """They wake at times of their own, as a batch that was started at once would not."""
     machine.describe_cards(SMALL_CONTEXTS)
     machine.start_arbiter()
-    for _ in range(20):
-        busy(machine, machine.share(25), "--kernel-us=200", "--sync-every=1", "--period-us=50000")
-    return card_times(machine, [machine.spin(machine.share(500), NEVER_WAITS)])
+    for number in range(20):
+        options = "--kernel-us=200", "--sync-every=1", f"--period-us={49_000 + 100 * number}"
+        busy(machine, machine.share(25) if hooked else None, *options)
+    return card_times(machine, [machine.spin(machine.share(500) if hooked else None, NEVER_WAITS)])
+
+
+def two_ranks(machine, limit, collectives):
+    """Each has a share of its own. Gives them, and a function that counts their steps."""
+    machine.start_arbiter()
+    logs, pair = [machine.directory / f"rank-{gpu}.log" for gpu in (0, 1)], []
+    for gpu, log in enumerate(logs):
+        with log.open("w") as output:
+            share = machine.share(100, limit, gpus=(gpu,))
+            pair.append(machine.start(scenario(work.rank_for_ever, collectives), share, stdout=output))
+    wait_for("the ranks to start", lambda: all(log.stat().st_size for log in logs))
+    return pair, lambda: logs[0].read_text().count("\n")
 
 
 def requests_without_the_arbiter(*requests):

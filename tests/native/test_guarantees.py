@@ -41,8 +41,15 @@ def assert_steps_keep_pace(machine, step, setting):
     pytest.fail(f"steps took these multiples of what the share implies: {seen[-200:]}")
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("step", [step.__name__ for step in waiting.STEPS])
+# Each step meets half of the settings in `make test`, and each setting half of the steps.
+@pytest.mark.parametrize(
+    ("step", "setting"),
+    [
+        pytest.param(step.__name__, setting, marks=[pytest.mark.soak] * ((row + column + 1) % 2))
+        for row, step in enumerate(waiting.STEPS)
+        for column, setting in enumerate(SETTINGS)
+    ],
+)
 def test_a_program_that_waits_takes_what_its_share_implies(machine, step, setting):
     assert_steps_keep_pace(machine, step, SETTINGS[setting])
 

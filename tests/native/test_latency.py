@@ -1,5 +1,7 @@
 """The latency class with the real hook and arbiter. benchmarks/latency.py gives its figures."""
 
+import time
+
 import pytest
 
 from gpuslice.host.usage import read_usage
@@ -14,18 +16,14 @@ def await_a_request_with_the_card_to_itself(machine, share, batch):
     """It is 300 ms long, with a pause after every 5 ms. An ordinary share would leave the batch 40 %."""
     read = machine.stopwatch()
     service = serving.start_service(machine, share, [(second, 300) for second in range(1, 60)], pause=0.001)
-    seen, start = [], None
+    seen = []
 
     def found():
-        nonlocal start
         _, own, other = read([service, batch])
-        if not 0.01 < own % 0.3 < 0.29:
-            start = None
-        elif start is None:
-            start = own, other
-        elif own - start[0] > 0.1:
-            seen.append(round(other - start[1], 4))
-            start = None
+        time.sleep(0.1)
+        _, own_later, other_later = read([service, batch])
+        if 0.02 < own % 0.3 < own % 0.3 + own_later - own < 0.29:
+            seen.append(other_later - other)
         return 0 in seen
 
     wait_for("100 ms of a request with no batch work", found, 50, lambda: str(seen))

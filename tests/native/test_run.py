@@ -100,6 +100,7 @@ def test_the_arbiter_comes_on_demand_and_goes_when_idle(state, hold):
         ([], "add --memory"),
         (["--milligpu=0.3"], "write 300"),
         (["--milligpu=700", "--limit=600"], "above --limit (600)"),
+        (["--class=latency", "--memory=1Gi"], "add one, such as --milligpu 300"),
         (["--memory=4"], "Is a unit missing?"),
         (["--memory=4GB"], "4Gi (powers of 1024)"),
         (["--memory=1Gi", "--gpu=5"], "this machine has 0 (GPU-"),
@@ -123,3 +124,8 @@ def test_it_removes_nothing_that_it_did_not_make(state):
 @pytest.mark.parametrize("link", ["docs/try.md#limit-a-programs-memory", "docs/try.md#limit-its-time"])
 def test_the_manuals_runs_print_what_it_shows(state, link):
     manual.follow(link)
+
+
+def test_the_class_reaches_the_arbiter(state):
+    result = run("--class", "latency", "--milligpu=600", "--", "sh", "-c", 'cat "$GPUSLICE_SHARE_DIR/limits"')
+    assert result.stdout.endswith(" class=latency\n")

@@ -113,6 +113,8 @@ def test_with_no_hook_the_limits_fail(check_with, tmp_path):
     ceiling, floors = check_with(nothing, ["time.ceiling", "time.floors"], patience=0.5)
     assert ceiling.figures["shares"][0] > 0.4
     assert floors.figures["shares"][0] > 0.3
+    (latency,) = check_with(nothing, ["time.latency"], patience=0.6)
+    assert latency.figures["slowest_seconds"] > 1.5 * latency.figures["alone_seconds"]
 
 
 @pytest.mark.slow

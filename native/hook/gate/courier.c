@@ -15,7 +15,7 @@
 #define LONE_REPORTS (50 * MILLISECOND)
 #define LATEST_REPORTS (20 * MILLISECOND)
 enum { VERSION = 1, REPORT = 1, ORDER = 2, USAGE = 3 };
-enum { WANTS = 1, BUSY = 2, PING = 4, MEASURED = 8, OVERDUE = 16, BRIEF = 32, UNEXPECTED = 64 };
+enum { WANTS = 1, BUSY = 2, PING = 4, MEASURED = 8, OVERDUE = 16, WAS_BRIEF = 32, UNEXPECTED = 64 };
 enum { LENDS = 1, SHORT_QUEUE = 2 };
 
 struct message {
@@ -30,6 +30,7 @@ struct courier {
 };
 
 static int state_of(struct gate *gate, int64_t now) {
+    if (gate->mode == BRIEF) return 0;
     bool is_busy = gate_is_busy(gate, now);
     bool wants = gate->waiters || (gate->mode == FIRST ? is_busy : gate->mode != CLOSED);
     return (wants ? WANTS : 0) | (is_busy ? BUSY : 0) | (gate->is_overdue ? OVERDUE : 0);
@@ -57,7 +58,7 @@ static void send_report(struct gate *gate, int flags, int64_t length, int64_t en
 }
 
 void courier_report(struct gate *gate, int64_t now) {
-    if (gate->is_away) return;
+    if (gate->is_away || gate->mode == BRIEF) return;
     struct meter *meter = &gate->meter;
     int state = state_of(gate, now);
     bool is_due = now - gate->reported_at >= report_every(gate, now) && (state & BUSY || meter->all);
@@ -69,7 +70,7 @@ void courier_report(struct gate *gate, int64_t now) {
     int64_t expected = least(meter->expected, meter->all), unexpected = meter->all - expected;
     if (unexpected) send_report(gate, state | UNEXPECTED, unexpected, meter->all_until - expected, now);
     if (expected || !unexpected)
-        send_report(gate, state | (is_brief ? BRIEF : 0), expected, meter->all_until, now);
+        send_report(gate, state | (is_brief ? WAS_BRIEF : 0), expected, meter->all_until, now);
     meter->all = meter->expected = meter->longest_stretch = meter->undisturbed = 0;
 }
 
@@ -89,14 +90,17 @@ static void receive(struct courier *courier) {
     while ((size = recv(gate->socket, &message, sizeof message, 0)) == sizeof message) {
         if (message.kind == USAGE && !exiting)
             overhead_correct(gate->gpu, least(message.figure, INT64_C(1) << 50));
-        if (message.kind != ORDER || message.value > FIRST) continue;
+        if (message.kind != ORDER || message.value > FINISH) continue;
         HOLD(&gate->lock);
         courier->asked_at = 0;
         gate->arbiter_lends = message.lease & LENDS;
         gate->is_beside_latency = message.lease & SHORT_QUEUE;
         set_away(gate, false);
+        /* One that crossed a wish is void, and the arbiter knows. */
+        if (message.value == BRIEF && gate->reported) continue;
         gate_set_mode(gate, message.value);
-        if (!message.figure && message.value != CLOSED) gate->reported = -1; /* an opening is acknowledged */
+        bool is_opening = !message.figure && message.value != CLOSED && message.value != BRIEF;
+        if (is_opening) gate->reported = -1; /* it is acknowledged */
         courier_report(gate, monotonic_ns());
     }
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;

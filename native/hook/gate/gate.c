@@ -42,7 +42,7 @@ void gate_set_mode(struct gate *gate, enum mode mode) {
     gate->mode = mode;
     if (mode == CLOSED) return;
     gate->changed_at = monotonic_ns();
-    if (mode != FIRST) gate->active_at = gate->changed_at;
+    if (mode != FIRST && mode != BRIEF) gate->active_at = gate->changed_at;
     pthread_cond_broadcast(&gate->changed);
     pthread_cond_signal(&gate->watcher_needed);
 }
@@ -61,7 +61,9 @@ bool gate_is_busy(struct gate *gate, int64_t now) {
 void gate_update(struct gate *gate, int64_t now) {
     meter_update(gate, now);
     if (!gate->active) gate->borrowing_since = 0;
-    if (!stays_open(gate) && !gate->waiters && !gate_is_busy(gate, now)) gate_set_mode(gate, CLOSED);
+    burst_review(gate, now);
+    bool is_done = gate->mode == FINISH ? !gate->active : !gate->waiters && !gate_is_busy(gate, now);
+    if (is_done && !stays_open(gate)) gate_set_mode(gate, CLOSED);
     if (gate->is_away) fallback_decide(gate, now);
     if (!gate->is_away && !gate->arbiter_lends) lend_for_older_arbiter(gate, now);
     courier_report(gate, now);
@@ -80,6 +82,7 @@ static struct batch *admit_or_sleep(struct lane *lane, const void *kernel, int64
     int64_t now = monotonic_ns();
     struct batch *batch = NULL;
     gate_update(gate, now);
+    burst_note_launch(gate, now);
     if (has_room(lane, kernel, waiting_since, now)) {
         note_admission(gate, now);
         batch = batch_add(lane, batch_size(lane, now), now);

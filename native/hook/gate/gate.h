@@ -20,6 +20,12 @@ struct lane {
     int tickets;        /* what is left of the open batch */
     const void *kernel; /* of all of that batch's launches; NULL if they differ */
     bool needs_leaving;
+    struct gaps {
+        _Atomic int part;
+        int tickets;
+        int64_t looked_at;
+        bool was_idle;
+    } gaps; /* see gaps.c */
     _Atomic(struct batch *) open;
 
     struct gate *gate; /* its lock is over the rest */

@@ -47,6 +47,7 @@ struct lane *lane_find(struct gate *gate, CUstream stream, CUcontext context, bo
     lane->context = context;
     lane->completed = lane->patience = lane->longest = lane->last_size = lane->stall = lane->posted = 0;
     forget_timings(lane);
+    lane->gaps.part = 0;
     lane->opened_at = monotonic_ns();
     return lane;
 }
@@ -70,6 +71,9 @@ struct batch *batch_add(struct lane *lane, int size, int64_t now) {
         lane->next_active = gate->active;
         gate->active = lane;
     }
+    batch->was_only_one = gate->active == lane && !lane->next_active && gate->mode != ALONE;
+    for (struct lane *other = gate->active; other; other = other->next_active)
+        if (other != lane) other->tail->was_only_one = false;
     lane->tail = batch;
     lane->open = batch;
     lane->queued += lane->tickets = lane->last_size = size;
@@ -93,7 +97,7 @@ void batch_mark_start(struct lane *lane) {
     batch->is_unmarked = !record(lane, &batch->start);
 }
 
-static bool is_idle(struct lane *lane) {
+bool lane_is_idle(struct lane *lane) {
     RELAXED_FOR_CAPTURE;
     CUcontext context = lane->context;
     if (DRIVER(cuCtxPushCurrent_v2, context) != CUDA_SUCCESS) return true;
@@ -115,7 +119,7 @@ static void close_batch(struct lane *lane) {
 void batch_end(struct lane *lane, bool follows_launch) {
     struct batch *batch = lane->open;
     if (!batch) return;
-    batch->found_idle = !follows_launch && is_idle(lane);
+    batch->found_idle = !follows_launch && lane_is_idle(lane);
     batch->is_unmarked |= !record(lane, &batch->end);
     close_batch(lane);
 }

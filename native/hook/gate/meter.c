@@ -34,6 +34,7 @@ static void count(struct lane *lane, int64_t until) {
     int64_t from = batch->counted_until, best = best_pace(lane);
     if (until <= from) return;
     if (from > meter->all_until + SAME_STRETCH) meter->stretch_began = from;
+    meter->all -= gaps_within(lane, most(from, meter->all_until), until);
     cover(&meter->all, &meter->all_until, from, until);
     /* Four times its best leaves room for other processes' slices. */
     int64_t expected_end = batch->started_at + 4 * batch->size * best + 2 * SLICE;

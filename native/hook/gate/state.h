@@ -7,7 +7,9 @@ enum mode {
     OPEN,
     ALONE, /* no ceiling and no rival, so a long queue harms no one */
     LENT,  /* out of turn, and only for as long as a kernel is overdue */
-    FIRST  /* a latency share's, which stays open while it is idle, so that a request need not ask */
+    FIRST, /* a latency share's, which stays open while it is idle, so that a request need not ask */
+    BRIEF, /* for a few brief bursts, of which the arbiter hears afterwards; see bursts.c */
+    FINISH /* until its queue is empty, so that ranks stop at the end of a step */
 };
 
 #define SLICE (2 * MILLISECOND) /* about how long a card runs one process before the next */
@@ -27,6 +29,7 @@ struct batch {
     int64_t opened_at, unreached_at, started_at, counted_until;
     int64_t marked_at; /* when the card reached `start`; the work starts later if its launch was slow */
     bool is_behind_wait, found_card_free, is_blind, was_helped;
+    bool was_only_one; /* no other stream had work while it was filled */
 };
 
 /* The time that the process has had on the card since the last report. Streams that overlap count once. */
@@ -54,6 +57,7 @@ struct gate {
     int64_t pace;
     bool is_running, is_overdue, waits_for_host;
     int64_t borrowing_since, next_trial_at;
+    int64_t burst_began;
     struct meter meter;
 
     int socket, reported;
@@ -71,7 +75,9 @@ extern pthread_rwlock_t marking_lock;
 
 static inline bool may_ask_driver(struct gate *gate) { return !gate->pausers && !exiting; }
 
-static inline bool stays_open(struct gate *gate) { return gate->mode == ALONE || gate->mode == FIRST; }
+static inline bool stays_open(struct gate *gate) {
+    return gate->mode == ALONE || gate->mode == FIRST || gate->mode == BRIEF;
+}
 
 /* gate.c */
 void gate_update(struct gate *gate, int64_t now);
@@ -88,7 +94,8 @@ struct lane *lane_find(struct gate *gate, CUstream stream, CUcontext context, bo
 /* These two need the lane's lock as well. */
 struct batch *batch_add(struct lane *lane, int size, int64_t now);
 void batch_forget_all(struct lane *lane, int64_t now);
-/* These three need the lane's lock, and not the gate's. */
+/* These four need the lane's lock, and not the gate's. */
+bool lane_is_idle(struct lane *lane);
 void batch_abandon(struct lane *lane);
 void batch_mark_start(struct lane *lane);
 void batch_end(struct lane *lane, bool follows_launch);
@@ -117,6 +124,16 @@ void note_admission(struct gate *gate, int64_t now);
 void forget_timings(struct lane *lane);
 void learn_from(struct lane *lane, struct batch *batch, int64_t took);
 int64_t best_pace(struct lane *lane);
+
+/* bursts.c */
+void burst_note_launch(struct gate *gate, int64_t now);
+void burst_review(struct gate *gate, int64_t now);
+int64_t burst_report_due(struct gate *gate);
+
+/* gaps.c */
+int64_t gaps_within(struct lane *lane, int64_t from, int64_t until);
+/* It gives the gate's lock up for a moment. */
+void gaps_sample(struct gate *gate, int64_t now);
 
 /* courier.c */
 void courier_report(struct gate *gate, int64_t now);

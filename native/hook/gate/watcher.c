@@ -28,6 +28,7 @@ static int64_t rest(struct gate *gate, int64_t now) {
 
 static bool has_nothing_to_follow(struct gate *gate, int64_t now) {
     if (exiting) return true;
+    if (gate->mode == BRIEF) return !gate->active;
     if (gate->active || gate->meter.all) return false;
     if (gate->mode == FIRST) return !gate->reported;
     return gate->mode == CLOSED || (gate->mode == ALONE && now - gate->active_at > LONE_VIGIL);
@@ -38,12 +39,15 @@ void *watcher_run(void *argument) {
     relax_own_thread();
     pthread_mutex_lock(&gate->lock);
     for (;;) {
+        gaps_sample(gate, monotonic_ns());
         end_old_batches(gate, monotonic_ns());
         int64_t now = monotonic_ns();
         gate_update(gate, now);
         gate->watcher_sleeps = has_nothing_to_follow(gate, now);
+        int64_t far_off =
+            gate->mode == BRIEF && gate->meter.all && !exiting ? burst_report_due(gate) : now + 3600 * SECOND;
         gate_sleep(gate, &gate->watcher_needed,
-                   now + (gate->watcher_sleeps ? 3600 * SECOND : rest(gate, now)));
+                   gate->watcher_sleeps ? most(far_off, now + SHARED_LOOK) : now + rest(gate, now));
     }
     return NULL;
 }

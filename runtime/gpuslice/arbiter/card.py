@@ -4,55 +4,46 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
 
 from gpuslice.arbiter import protocol
+from gpuslice.arbiter._process import (
+    ANSWER_SECONDS,
+    SILENCE_SECONDS,
+    Process,
+    few_enough,
+    is_busy,
+    is_light,
+    note_burst,
+    stalls_at,
+    sum_up,
+    update,
+)
 from gpuslice.arbiter._waits import WaitLog
 from gpuslice.arbiter.protocol import Mode, Report, Work
 from gpuslice.core._latency import Allowance
 from gpuslice.core._overlap import HORIZON, Overlaps
+from gpuslice.core._ranks import Ranks
 from gpuslice.core.model.limits import GpuLimits
 from gpuslice.core.model.quantity import FULL
 from gpuslice.core.node.usage import EndlessKernel, Time, Waits
 from gpuslice.core.timeshare import SOLITUDE, TURN, Tenant, Timeshare
 
-_SILENCE_SECONDS = 0.35  # three missed heartbeats: the process is stopped
-_ANSWER_SECONDS = 0.002
+__all__ = ["Card", "Process"]
+
 _SLOWEST_ANSWER_SECONDS = 0.1
 _ROUND_SECONDS = 0.005  # how much later a kernel ends for each other process on the card
-_OLD_ANSWER_SECONDS = 0.005
 _SOONEST_SECONDS = 0.001
-_OLD_QUEUE_SECONDS = 0.005
 _RESIDENT_SECONDS = 2  # then an overdue kernel no longer keeps its share's other processes waiting
 _ENDLESS_SECONDS = 10
 _SLOWED_SECONDS = 0.1  # beside a latency share's request, a kernel may be this late for that reason alone
 _MOST_CLAIMS = 32  # how many of a share's processes are listened to as being on the card at once
 
 
-@dataclass(eq=False)
-class Process:
-    share: str
-    pid: int
-    send: Callable[[bytes], None]
-    mode: Mode = Mode.CLOSED
-    wants: bool = False
-    busy: bool = False
-    heard: float = 0.0
-    ordered: float = 0.0
-    measures: bool = False  # its hook says when it had the card; an older one is charged while it is busy
-    busy_until: float = math.inf
-    overdue_since: float = math.inf
-    stalled: bool = False  # it is stopped, short of CPU or copying, so the GPU is not kept for it
-    may_borrow: bool = False
-    queue_seconds: float = math.inf  # how much work it queued in its last turn
-    served: float = -math.inf
-    claimed_until: float = 0.0
-    waiting_since: float = math.inf
-
-
 class Card:
-    def __init__(self) -> None:
+    """The cards of one host share their `ranks`."""
+
+    def __init__(self, ranks: "Ranks[Card] | None" = None) -> None:
+        self._ranks = ranks or Ranks()
         self.processes: list[Process] = []
         self._loop = asyncio.get_running_loop()
         self._timeshare = Timeshare(time.monotonic())
@@ -62,12 +53,14 @@ class Card:
         self._told: dict[str, float] = {}
         self._timer: asyncio.Handle | None = None
         self._decides_soon = False
-        self._patience = _ANSWER_SECONDS
+        self._patience = ANSWER_SECONDS
         self._allowances: dict[str, Allowance] = {}  # of the latency shares
         self._waits = WaitLog()
 
     def set_shares(self, shares: dict[str, GpuLimits]) -> None:
         self._catch_up()
+        for card in self._ranks.forget(each for name, each in self._tenants.items() if name not in shares):
+            card._decide_soon()
         self._tenants = {name: self._tenants.get(name) or Tenant(0, 0) for name in shares}
         for name, tenant in self._tenants.items():
             tenant.request, tenant.limit = shares[name].request, shares[name].limit
@@ -114,15 +107,21 @@ class Card:
             self.processes.append(process)
             if process.share in self._allowances:
                 self._decide_soon()
+        if work is not None:
+            if process.mode is Mode.BRIEF and work.length:
+                self._tenants[process.share].last_seen = now
+                self._waits.note_wait(process.share, now, now)
+                self._decide_soon()
+            note_burst(process, report, work, now)
         if report.wants and not process.wants:
             process.waiting_since = now
         if work is None:
             self._claim_while_busy(process, now)
-        before = process.wants, _is_busy(process, now), process.overdue_since
+        before = process.wants, is_busy(process, now), process.overdue_since
         process.heard, process.wants, process.busy = now, report.wants, report.busy
         if work is not None:
             self._note_work(process, work, now)
-        if before != (process.wants, _is_busy(process, now), process.overdue_since):
+        if before != (process.wants, is_busy(process, now), process.overdue_since):
             process.ordered = process.ordered if work else now
             self._decide_soon()
         if report.ping:
@@ -195,25 +194,28 @@ class Card:
         by_share: defaultdict[str, list[Process]] = defaultdict(list)
         # When many are slow to answer, the host is short of CPU, and opening yet more gates makes that worse.
         stalled = sum(process.stalled for process in self.processes)
-        self._patience = min(_ANSWER_SECONDS * (1 + stalled) ** 2, _SLOWEST_ANSWER_SECONDS)
+        self._patience = min(ANSWER_SECONDS * (1 + stalled) ** 2, _SLOWEST_ANSWER_SECONDS)
         delay = _ROUND_SECONDS * max(sum(process.busy for process in self.processes) - 2, 0)
         delay += _SLOWED_SECONDS * (timeshare.precedence.leader is not None)
         for process in self.processes:
-            _update(process, now, self._patience)
+            update(process, now, self._patience)
             process.may_borrow = now - process.overdue_since >= delay
             by_share[process.share].append(process)
         for name, tenant in self._tenants.items():
-            _sum_up(tenant, by_share.get(name, []), now)
+            sum_up(tenant, by_share.get(name, []), now)
             tenant.allowance = self._allowances.get(name) if name in by_share else None
         look_again = timeshare.decide()
         if self._allowances:
             self._note_overlap(now)
+        ranks_cards = self._ranks.follow(self, timeshare.tenants, now)
         for name, processes in by_share.items():
             look_again = min(look_again, self._direct(self._tenants[name], processes, now))
         if self._timer:
             self._timer.cancel()
         if look_again < math.inf:
             self._timer = self._loop.call_later(max(look_again - now, _SOONEST_SECONDS), self._decide)
+        for card in ranks_cards:
+            card._decide_soon()
 
     def _note_overlap(self, now: float) -> None:
         leading = self._timeshare.precedence.leader
@@ -234,17 +236,26 @@ class Card:
             return [process for process in processes if process.wants and process.overdue_since == math.inf]
         return []
 
+    def _mode_out_of_turn(self, tenant: Tenant, process: Process) -> Mode:
+        timeshare = self._timeshare
+        is_stopping = tenant.rests_with_ranks and process.mode in (Mode.OPEN, Mode.FINISH) and process.busy
+        if is_stopping and process.measures and timeshare.precedence.leader is None:
+            return Mode.FINISH
+        if tenant.borrows and process.wants and process.may_borrow:
+            return Mode.LENT
+        return Mode.BRIEF if is_light(process) and timeshare.may_drop_in(tenant) else Mode.CLOSED
+
     def _direct(self, tenant: Tenant, processes: list[Process], now: float) -> float:
         """Sends one share's orders, and gives the time at which they may have to change."""
         timeshare, look_again = self._timeshare, math.inf
         opened = self._to_open(tenant, processes, now)
         if len(opened) > 1 and not timeshare.alone and not tenant.first:
             most_queued = 0 if timeshare.precedence.allowances else 2 * TURN
-            wanting, opened = len(opened), _few_enough(opened, most_queued, now)
+            wanting, opened = len(opened), few_enough(opened, most_queued, now)
             look_again = now + TURN / 2 if len(opened) < wanting else math.inf
         for process in processes:
             if process not in opened:
-                mode = Mode.LENT if tenant.borrows and process.wants and process.may_borrow else Mode.CLOSED
+                mode = self._mode_out_of_turn(tenant, process)
             elif tenant.first and process.measures:
                 mode = Mode.FIRST
             else:
@@ -253,68 +264,13 @@ class Card:
                 process.served = now if process.mode in (Mode.CLOSED, Mode.LENT) else process.served
                 process.mode, process.ordered, process.stalled = mode, now, False
                 self._order(process)
-            if mode is Mode.CLOSED:
+            if mode in (Mode.CLOSED, Mode.BRIEF):
                 process.waiting_since = min(process.waiting_since, now) if process.wants else math.inf
             elif process.waiting_since < math.inf:
                 self._waits.note_wait(process.share, process.waiting_since, now)
                 process.waiting_since = math.inf
             if process.wants or process.busy:
-                look_again = min(look_again, process.heard + _SILENCE_SECONDS)
+                look_again = min(look_again, process.heard + SILENCE_SECONDS)
             if not process.stalled:
-                look_again = min(look_again, _stalls_at(process, self._patience))
+                look_again = min(look_again, stalls_at(process, self._patience))
         return look_again
-
-
-def _is_busy(process: Process, now: float) -> bool:
-    return process.busy and now < process.busy_until
-
-
-def _stalls_at(process: Process, patience: float) -> float:
-    if (
-        not process.measures
-        or process.mode is Mode.CLOSED
-        or (process.mode is Mode.FIRST and not process.wants)
-    ):
-        return math.inf
-    return max(
-        process.ordered + patience, process.busy_until + patience - _ANSWER_SECONDS if process.busy else 0
-    )
-
-
-def _update(process: Process, now: float, patience: float) -> None:
-    process.stalled = now >= _stalls_at(process, _ANSWER_SECONDS if process.stalled else patience)
-    if not process.measures:
-        # A turn is charged from its acknowledgement, which lags as the news of its end does.
-        process.busy |= process.mode is not Mode.CLOSED and now - process.ordered > _OLD_ANSWER_SECONDS
-    if now - process.heard > _SILENCE_SECONDS:
-        process.wants = process.busy = False
-        process.overdue_since = math.inf
-
-
-def _sum_up(tenant: Tenant, processes: list[Process], now: float) -> None:
-    tenant.wants = tenant.overdue = False
-    tenant.busy, active = 0, False
-    for process in processes:
-        tenant.wants |= process.wants
-        tenant.busy += _is_busy(process, now)
-        tenant.overdue |= process.may_borrow
-        active |= process.wants and not process.stalled
-    tenant.stalled = tenant.wants and not active
-
-
-def _few_enough(wanting: list[Process], most_queued: float, now: float) -> list[Process]:
-    """Whatever an open gate lets through cannot be called back, so processes with long queues take turns.
-    One with an overdue kernel takes none: it is lent the card, and may be waiting for another of them."""
-    chosen, queued = [], 0.0
-
-    def precedence(process: Process) -> tuple[bool, float]:
-        return process.mode in (Mode.CLOSED, Mode.LENT) or now - process.served > TURN, process.served
-
-    for process in sorted(wanting, key=precedence):
-        seconds = process.queue_seconds if process.measures else _OLD_QUEUE_SECONDS
-        if process.stalled:
-            chosen.append(process)
-        elif process.overdue_since == math.inf and (not queued or queued + seconds <= most_queued):
-            chosen.append(process)
-            queued += seconds
-    return chosen

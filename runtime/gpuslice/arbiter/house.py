@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuslice.arbiter._meter import Meter
 from gpuslice.arbiter.card import Card, Process
 from gpuslice.arbiter.door import Door
+from gpuslice.core._ranks import Ranks
 from gpuslice.core.model.limits import ShareLimits
 from gpuslice.core.node.usage import Tally, Time, Waits, carried_on
 from gpuslice.host import shares
@@ -27,6 +28,7 @@ class House:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._cards: dict[str, Card] = {}
+        self._ranks: Ranks[Card] = Ranks()
         self._doors: dict[str, Door] = {}
         self._faults: dict[str, str] = {}
         self._meter = Meter(lambda: self._cards)
@@ -119,7 +121,7 @@ class House:
         named = {gpu.uuid for share in found.values() for gpu in share.gpus}
         for uuid in named | self._cards.keys():
             tenants = {name: gpu for name, share in found.items() for gpu in share.gpus if gpu.uuid == uuid}
-            self._cards.setdefault(uuid, Card()).set_shares(tenants)
+            self._cards.setdefault(uuid, Card(self._ranks)).set_shares(tenants)
         self._cards = {uuid: self._cards[uuid] for uuid in named}
 
     def _card_at(self, share: str, place: int) -> Card | None:

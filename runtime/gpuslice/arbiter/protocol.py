@@ -28,6 +28,8 @@ class Mode(enum.IntEnum):
     ALONE = 2  # open, with no ceiling and no rival
     LENT = 3  # open while one of its kernels is overdue; only for a hook that says when that is
     FIRST = 4  # open, and it stays so while the process is idle; only for a hook that measures
+    BRIEF = 5  # open for a few brief, sparse bursts. It ends with the first report of a wish or of work
+    FINISH = 6  # open until its queue is empty
 
 
 class Report(NamedTuple):

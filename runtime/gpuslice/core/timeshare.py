@@ -33,6 +33,7 @@ _MOST_PREPAID = 0.005
 _SHORTEST_SLEEP = 0.001  # a tenant that was away for longer runs at once, unless it is in debt
 _FAR_AHEAD = 0.1  # one that is further ahead does not get another's short pauses
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.1
+_LOOK_AT_RANKS = 0.004
 _NOT_IN_DEBT = (False, math.inf)  # the last such rank
 
 
@@ -79,6 +80,7 @@ class Tenant:
     overdue: bool = False  # one of its kernels may be waiting for its later launches
     stands_by: bool = False  # stalled, and may run when it can, beside the holder
     borrows: bool = False  # may run beside its overdue kernel, since that occupies the card anyway
+    rests_with_ranks: bool | None = None  # overrules its own ceiling's timing, unless it is None
     allowance: Allowance | None = None  # for a latency share that has a process
     _credit_beside: float = field(default=_LENT_AT_ONCE, init=False)
     _engaged_at: float = field(default=-math.inf, init=False)
@@ -198,6 +200,11 @@ class Timeshare:
             and not self._has_rivals(self.holder)
         )
         return min(self._next_look(ready), look_again)
+
+    def may_drop_in(self, tenant: Tenant) -> bool:
+        """Whether a little of its work may go to the card unasked, whoever has the turn."""
+        is_solvent = tenant.virtual_time <= self._clock and not tenant.resting
+        return is_solvent and not self.precedence.allowances
 
     def _has_rivals(self, tenant: Tenant) -> bool:
         return any(t.present or self.now - t.last_seen < SOLITUDE for t in self.tenants if t is not tenant)
@@ -361,7 +368,9 @@ def _resuming_credit(tenant: Tenant) -> float:
 
 
 def _apply_ceiling(tenant: Tenant) -> None:
-    if tenant.limit == FULL or tenant.credit >= _resuming_credit(tenant):
+    if tenant.rests_with_ranks is not None:
+        tenant.resting = tenant.rests_with_ranks
+    elif tenant.limit == FULL or tenant.credit >= _resuming_credit(tenant):
         tenant.resting = False
     elif tenant.credit <= 0:
         tenant.resting = True
@@ -372,7 +381,9 @@ def _apply_ceiling(tenant: Tenant) -> None:
 
 def _ceilings_changes(tenant: Tenant) -> Iterator[float]:
     """In how long each credit can first run out, or is back."""
-    if tenant.resting:
+    if tenant.rests_with_ranks is not None:
+        yield _LOOK_AT_RANKS
+    elif tenant.resting:
         yield (_resuming_credit(tenant) - tenant.credit) / tenant.rate
     elif tenant.running or tenant.busy:
         yield tenant.credit / (1 - tenant.rate)

@@ -116,6 +116,31 @@ def rank(steps):
         call(cu.cuCtxSynchronize)
 
 
+def rank_for_ever(collectives):
+    """A step has 2 ms of work before each of its collectives."""
+    start()
+    spin, meet = kernel(), kernel("meet")
+    print("ready", flush=True)
+    while True:
+        for _ in range(collectives):
+            launch(spin, 2000)
+            launch(meet)
+        call(cu.cuCtxSynchronize)
+        print(time.monotonic(), flush=True)
+
+
+def eager_for_ever(kernel_us):
+    """The host takes five times as long for each launch as the card does."""
+    start()
+    spin, stream, due = kernel(), new_stream(), 0
+    print("ready", flush=True)
+    while True:
+        while (now := time.monotonic()) < due:
+            pass
+        due = now + 5 * kernel_us / 1e6
+        launch(spin, kernel_us, stream)
+
+
 def both_ranks_from_one_thread():
     """The first GPU's queue cannot move until this thread has got past its launches to the second GPU's."""
     contexts = []

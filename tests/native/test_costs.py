@@ -1,0 +1,40 @@
+"""Programs that sharing could slow for nothing. benchmarks/costs.py gives their figures."""
+
+import time
+
+import pytest
+
+from tests.native import guarantees
+from tests.native.guarantees import NEVER_WAITS, card_times, overcharges, settle, started
+from tests.native.machine import scenario
+from tests.native.scenarios import work
+
+pytestmark = pytest.mark.slow
+BRIEF_BURSTS = ("--kernel-us=500", "--sync-every=1", "--period-us=10000", "--report-seconds=0.5")
+
+
+def test_an_eager_program_is_not_charged_for_its_gaps(machine):
+    """With them, it would be charged five times what it had."""
+    machine.start_arbiter()
+    share = machine.share(300, 900)
+    eager = started(machine, scenario(work.eager_for_ever, 10), share)
+    settle(overcharges(machine, [share], [eager]), lambda got: abs(got[0]) < 0.1, 1, in_a_row=2)
+
+
+def test_bursts_that_need_no_turn_are_still_charged_and_held_to_their_ceiling(checked_machine):
+    checked_machine.start_arbiter()
+    checked_machine.spin(checked_machine.share(500), NEVER_WAITS)
+    server = checked_machine.spin(checked_machine.share(20, 20), *BRIEF_BURSTS)
+    settle(card_times(checked_machine, [server]), lambda got: 0.015 < got[0] < 0.025, 1)
+
+
+@pytest.mark.parametrize("collectives", [1, 10])
+def test_ranks_under_ceilings_rest_together(machine, collectives):
+    """Apart, each would spend nearly all of its ceiling on waiting for the other."""
+    pair, steps = guarantees.two_ranks(machine, 300, collectives)
+    read = machine.stopwatch()
+
+    def totals():
+        return [time.monotonic(), steps() * collectives * 0.002, *read(pair)[1:]]
+
+    settle(totals, lambda got: got[0] > 0.2 and max(got[1:]) < 0.33, 2, in_a_row=2)
