@@ -56,7 +56,8 @@ def eager(seconds: float) -> None:
                     machine.spin(machine.share(700), NEVER_WAITS)
                 share = None if setting == "no hook" else machine.share(300, 300)
                 read = card_times(
-                    machine, [started(machine, scenario(work.eager_for_ever, kernel_us), share)]
+                    machine,
+                    [started(machine, scenario(work.eager_for_ever, kernel_us, 5 * kernel_us), share)],
                 )
                 time.sleep(1)
                 before = read()

@@ -33,8 +33,20 @@ def packing(axes: Axes) -> None:
     axes.set(ylabel="pack less published FGD, points")
 
 
+def latency(axes: Axes) -> None:
+    rows = table("Batch work")
+    for kind, marker in (("kernels", "o-"), ("graphs", "s--")):
+        points = [(float(length), float(ratio)) for name, length, ratio, _ in rows if name == kind]
+        axes.plot(*zip(*points, strict=True), marker, label=kind)
+    axes.axhspan(1, 1.15, color="0.93")
+    axes.set(
+        xscale="log", xlabel="length of the neighbour's launches, ms", ylabel="the service's p99 over alone"
+    )
+    axes.legend()
+
+
 def main() -> None:
-    for draw in (accuracy, packing):
+    for draw in (accuracy, latency, packing):
         figure = Figure(figsize=(8, 3), layout="constrained")
         draw(axes := figure.subplots())
         axes.grid(axis="y", alpha=0.3)

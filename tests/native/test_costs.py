@@ -1,5 +1,6 @@
 """Programs that sharing could slow for nothing. benchmarks/costs.py gives their figures."""
 
+import os
 import time
 
 import pytest
@@ -13,12 +14,13 @@ pytestmark = pytest.mark.slow
 BRIEF_BURSTS = ("--kernel-us=500", "--sync-every=1", "--period-us=10000", "--report-seconds=0.5")
 
 
-def test_an_eager_program_is_not_charged_for_its_gaps(machine):
-    """With them, it would be charged five times what it had."""
+@pytest.mark.parametrize("kernel_us", [10, 40])
+def test_an_eager_program_on_one_cpu_is_charged_for_its_kernels_and_not_for_its_gaps(machine, kernel_us):
+    """It launches every 50 us, so with its gaps it would be charged all of the time."""
     machine.start_arbiter()
-    share = machine.share(300, 900)
-    eager = started(machine, scenario(work.eager_for_ever, 10), share)
-    settle(overcharges(machine, [share], [eager]), lambda got: abs(got[0]) < 0.1, 1, in_a_row=2)
+    share, cpu = machine.share(300, 990), max(os.sched_getaffinity(0))
+    eager = started(machine, ["taskset", "-c", cpu, *scenario(work.eager_for_ever, kernel_us, 50)], share)
+    settle(overcharges(machine, [share], [eager]), lambda got: -0.03 < got[0] < 0.12, 1, in_a_row=2)
 
 
 def test_bursts_that_need_no_turn_are_still_charged_and_held_to_their_ceiling(checked_machine):

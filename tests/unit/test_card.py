@@ -57,3 +57,22 @@ def test_a_process_whose_kernel_waits_leaves_its_shares_turn_to_the_one_that_it_
         return waiting.mode, awaited.mode
 
     assert asyncio.run(modes()) == (Mode.LENT, Mode.OPEN)
+
+
+def test_a_hook_that_outgrows_its_brief_bursts_is_told_to_close(clock):
+    """It has opened its own gate by then, so silence would leave it open."""
+
+    async def orders():
+        sent, card = [], Card()
+        server, capped = (
+            Process("small", 1, lambda data: sent.append(data[3])),
+            {"small": GpuLimits("GPU", 10, 10, 1)},
+        )
+        card.set_shares(capped)
+        for pause, wants, length in ((1, True, 0), (0.001, False, 0.0002), (0.1, True, 0.02)):
+            clock.now += pause
+            card.hear(server, Report(0, wants, wants, False), Work(False, 1, length, 0, True, True))
+            card.set_shares(capped)
+        return sent
+
+    assert asyncio.run(orders()) == [Mode.OPEN, Mode.BRIEF, Mode.CLOSED]

@@ -4,7 +4,7 @@ import random
 from typing import NamedTuple
 
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from gpuslice.arbiter._waits import WaitLog
@@ -105,7 +105,7 @@ def test_its_ceiling_holds():
     assert mean(service, 2) == pytest.approx(0.3, abs=0.01)
 
 
-@settings(max_examples=12, phases=[Phase.generate])
+@settings(max_examples=12, phases=[Phase.explicit, Phase.generate])
 @given(
     st.sampled_from([100, 500, 800]),
     st.sampled_from([0.1, 0.9, 1.1, 3]),
@@ -113,6 +113,8 @@ def test_its_ceiling_holds():
     st.sampled_from([(STEP, 0), (STEP, 2 * STEP), (0.1, 0)]),
     st.booleans(),
 )
+@example(500, 0.9, 4, (STEP, 0), True)
+@example(500, 3, 1, (STEP, 2 * STEP), True)
 def test_every_neighbour_keeps_its_floor_whatever_the_service_does(request, demand, period, shape, is_capped):
     service = Program(request, 1000, True, demand * request / 1000 * period, period, *shape)
     floors = [(1000 - request) * 4 // 5, (1000 - request) // 5]
@@ -141,11 +143,33 @@ def test_a_neighbour_is_named_only_for_running_on_long_and_often(lengths, named)
     log = WaitLog()
     for second, length in enumerate(lengths):
         log.note_wait("service", second, second)
-        log.note_overlap("service", ["slow", "quick"], second)
-        log.note_overlap("service", ["slow"], second + 0.002)
-        log.note_overlap("", [], second + length)
+        log.note_overlap("service", {"slow": 0.002, "quick": 0.002}, second)
+        log.note_overlap("service", {"slow": 0.001}, second + 0.002)
+        log.note_overlap("", {}, second + length)
     assert log.summary(10)["service"].neighbour == named
     assert log.summary(100) == {}
+
+
+def test_a_neighbour_is_named_although_the_requests_end_long_before_its_kernels():
+    log = WaitLog()
+    for second in range(3):
+        log.note_wait("service", second, second)
+        log.note_overlap("service", {"slow": 0.04}, second)
+        log.note_overlap("", {}, second + 0.003)
+    assert (log.summary(3)["service"].neighbour, log.summary(3)["service"].neighbour_seconds) == (
+        "slow",
+        0.04,
+    )
+
+
+def test_work_that_is_reported_only_afterwards_is_paid_for_too():
+    service, batch = Tenant(100, 1000, allowance=Allowance()), Tenant(900, 1000, wants=True, running=1)
+    timeshare = Timeshare(0, [service, batch])
+    timeshare.decide()
+    timeshare.advance(0.04)
+    timeshare.charge(service, 0.04)
+    timeshare.decide()
+    assert not service.first
 
 
 def test_waits_are_summed_up_by_their_median_and_their_tail():

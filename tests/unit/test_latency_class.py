@@ -1,5 +1,9 @@
 """The latency class, from a manifest to a GPU and to the limits that its node writes."""
 
+import asyncio
+import json
+from types import SimpleNamespace
+
 import pytest
 
 from gpuslice.core.admission.create import admit
@@ -16,6 +20,7 @@ from gpuslice.core.placement.fit import fit_node
 from gpuslice.core.resize.rules import resized, resized_request
 from gpuslice.core.teams.queues import parse_queue
 from gpuslice.manager.review import Known, answer
+from gpuslice.manager.webhook import Webhook
 from tests.cluster.manifests import container, pod
 from tests.unit import test_placement
 from tests.unit.test_placement import cards, cluster_of
@@ -91,6 +96,23 @@ def test_a_queue_can_forbid_the_class_and_then_refuses_no_pod_of_hami():
     assert demoted["patch"] != response_in_a_queue(pod("pod", limits=CORES | {PRIORITY: 0}), True)["patch"]
     with pytest.raises(Refusal, match="write true or false"):
         response_in_a_queue(named, "never")
+
+
+def test_a_manager_that_has_just_started_waits_to_learn_which_queues_forbid_the_class():
+    webhook, named = Webhook(Settings(), ""), pod("pod", limits={names.MILLIGPU: 300}, annotations=LATENCY)
+    review = {"request": {"uid": "", "kind": {"kind": "Pod"}, "object": named, "namespace": "default"}}
+    spec = {"namespaces": ["default"], "allowLatency": False}
+
+    def learn():
+        webhook.known.membership.observe_queue(None, parse_queue({"metadata": {"name": "ads"}, "spec": spec}))
+        webhook.known.has_all_queues = True
+
+    async def read():
+        asyncio.get_running_loop().call_soon(learn)
+        return json.dumps(review).encode()
+
+    response = asyncio.run(webhook._admit(SimpleNamespace(read=read)))
+    assert not json.loads(response.body)["response"]["allowed"]
 
 
 def share(milligpu, latency=False, **wants):

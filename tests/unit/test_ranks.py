@@ -18,10 +18,10 @@ class Host:
             self.ranks.follow(card, [tenant], self.now)
         return self.tenants[0].rests_with_ranks, self.tenants[1].rests_with_ranks
 
-    def wait_for_a_rest(self, length=0.05):
-        self.after(0.1, 1, resting=True)
+    def wait_for_a_rest(self, length=0.05, awaited=1):
+        self.after(0.1, awaited, resting=True)
         self.after(0.003, 0, overdue=True)
-        self.after(length, 1, resting=False)
+        self.after(length, awaited, resting=False)
         return self.after(0.002, 0, overdue=False)
 
     def long_kernel(self):
@@ -49,6 +49,13 @@ def test_long_kernels_that_end_with_anothers_rest_by_chance_join_nobody():
     assert {step for _ in range(100) for step in (host.wait_for_a_rest(0.004), host.long_kernel())} == {APART}
 
 
+def test_strangers_whose_rests_each_explain_one_wait_are_not_joined():
+    host = Host([300] * 9, range(9))
+    for stranger in list(range(1, 9)) * 3:
+        host.wait_for_a_rest(awaited=stranger)
+    assert {tenant.rests_with_ranks for tenant in host.tenants} == {None}
+
+
 def test_they_rest_until_the_poorest_has_credit(joined):
     assert joined.after(0.01, 1, credit=-0.001) == RESTING
     assert joined.after(0.02, 1, credit=0.005) == RESTING
@@ -69,7 +76,7 @@ def test_ranks_that_never_come_to_rest_go_back_to_their_own_ceilings(joined):
 def test_a_tenant_is_not_held_for_long_by_a_strangers_debts(joined):
     joined.after(0.01, 0, credit=0.15)
     joined.after(0.01, 1, credit=-0.5)
-    assert [joined.after(2, 0) for _ in range(4)][::3] == [RESTING, APART]
+    assert [joined.after(0.4, 0) for _ in range(4)][::3] == [RESTING, APART]
 
 
 @pytest.mark.parametrize("change", [{"limit": 500}, {"limit": 1000}, {"wants": False}])

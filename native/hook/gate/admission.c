@@ -146,6 +146,7 @@ int batch_size(struct lane *lane, int64_t now) {
      */
     bool is_private = lane->stream == CU_STREAM_PER_THREAD;
     if (captures_under_way || !lane->pace || ((is_sparse || is_private) && gate->mode != ALONE)) return 1;
+    if (gaps_need_sample(lane)) return 1;
     if (lane->key == CU_STREAM_LEGACY && is_beside_open_blocking_batch(lane)) return 1;
     int64_t length = gate->mode == ALONE ? 4 * MILLISECOND : MILLISECOND / (1 + keeps_short_queue(gate));
     int64_t fitting = length / pace_of(lane);

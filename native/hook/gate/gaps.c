@@ -1,40 +1,30 @@
 /* An eager program launches small kernels no faster than the card runs them, so a batch's two events take in
- * many gaps. An event for each launch would slow it. The watcher looks at its stream now and then instead,
- * and the part of those looks that find it idle is not charged. */
+ * many gaps. Events for each launch would slow it. So one launch after each such batch is timed by itself,
+ * and while a batch was being filled it is charged the mean of those for each of its launches. */
 #include "state.h"
 
-#define LONGEST_PAUSE MILLISECOND
-enum { WHOLE = 1 << 16, LOOKS_REMEMBERED = 32, FEWEST_LAUNCHES = 4 };
+#define SLOW_FILL (200 * MICROSECOND)
+#define SAMPLES_LAST (100 * MILLISECOND)
+enum { SAMPLES_REMEMBERED = 32, FEWEST_LAUNCHES = 4 };
 
-/* Only while a batch was being filled can the card have run out of it. */
+static bool was_trickled(struct batch *batch) {
+    return batch->launches >= FEWEST_LAUNCHES && batch->ended_at - batch->launched_at > SLOW_FILL;
+}
+
+void gaps_note_end(struct lane *lane, struct batch *batch) { lane->needs_sample = was_trickled(batch); }
+
+/* A lone tenant's batches take in its waits, and so may hide a long kernel. */
+bool gaps_need_sample(struct lane *lane) { return lane->needs_sample && lane->gate->mode != ALONE; }
+
+/* It starts from the pace with the gaps, so that few samples err on the side of the neighbours. */
+void gaps_learn(struct lane *lane, int64_t took, int64_t now) {
+    if (now - lane->sampled_at > SAMPLES_LAST) lane->sampled_pace = most(lane->pace, took);
+    lane->sampled_pace += (took - lane->sampled_pace) / SAMPLES_REMEMBERED;
+    lane->sampled_at = now;
+}
+
 int64_t gaps_within(struct lane *lane, int64_t from, int64_t until) {
     struct batch *batch = lane->head;
-    if (batch->launches < FEWEST_LAUNCHES || !batch->was_only_one) return 0;
-    return most(least(until, batch->ended_at) - from, 0) * lane->gaps.part / WHOLE;
-}
-
-/* A look counts only if more launches follow, since the idle end of a batch is not charged anyway. */
-static void look(struct lane *lane, int64_t now) {
-    struct gaps *gaps = &lane->gaps;
-    if (gaps->looked_at && now - gaps->looked_at < LONGEST_PAUSE &&
-        (lane->opened_at > gaps->looked_at || lane->tickets != gaps->tickets))
-        gaps->part += (gaps->was_idle * WHOLE - gaps->part) / LOOKS_REMEMBERED;
-    gaps->looked_at = now;
-    gaps->tickets = lane->tickets;
-    gaps->was_idle = lane_is_idle(lane);
-}
-
-void gaps_sample(struct gate *gate, int64_t now) {
-    struct lane *lane = gate->active;
-    if (!lane || lane->next_active || !lane->open || lane->head != lane->open) return;
-    if (gate->mode == ALONE || lane->head->size < FEWEST_LAUNCHES) return;
-    pthread_mutex_unlock(&gate->lock);
-    pthread_rwlock_rdlock(&marking_lock);
-    if (lane_try_lock(lane)) {
-        bool is_safe = !captures_under_way && may_ask_driver(gate) && lane->stream != CU_STREAM_PER_THREAD;
-        if (is_safe && lane->open) look(lane, now);
-        lane_unlock(lane);
-    }
-    pthread_rwlock_unlock(&marking_lock);
-    pthread_mutex_lock(&gate->lock);
+    if (!was_trickled(batch) || !batch->was_only_one || until - lane->sampled_at > SAMPLES_LAST) return 0;
+    return most(least(until, batch->ended_at) - from - batch->launches * lane->sampled_pace, 0);
 }

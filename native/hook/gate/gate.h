@@ -20,12 +20,7 @@ struct lane {
     int tickets;        /* what is left of the open batch */
     const void *kernel; /* of all of that batch's launches; NULL if they differ */
     bool needs_leaving;
-    struct gaps {
-        _Atomic int part;
-        int tickets;
-        int64_t looked_at;
-        bool was_idle;
-    } gaps; /* see gaps.c */
+    bool needs_sample; /* see gaps.c */
     _Atomic(struct batch *) open;
 
     struct gate *gate; /* its lock is over the rest */
@@ -34,6 +29,7 @@ struct lane {
     int64_t queued, completed; /* launches */
     int64_t pace, recent[4];   /* nanoseconds for each launch, of batches that ended by themselves */
     int64_t last_pace;         /* of any batch */
+    int64_t sampled_pace, sampled_at;
     int64_t opened_at, last_size, finished_at;
     _Atomic int64_t synchronized_at;
     int64_t patience, longest; /* see admission.c */

@@ -47,7 +47,7 @@ struct lane *lane_find(struct gate *gate, CUstream stream, CUcontext context, bo
     lane->context = context;
     lane->completed = lane->patience = lane->longest = lane->last_size = lane->stall = lane->posted = 0;
     forget_timings(lane);
-    lane->gaps.part = 0;
+    lane->sampled_at = 0;
     lane->opened_at = monotonic_ns();
     return lane;
 }
@@ -60,6 +60,7 @@ struct batch *batch_add(struct lane *lane, int size, int64_t now) {
     *batch = (struct batch){.start = batch->start,
                             .end = batch->end,
                             .size = size,
+                            .is_sample = gaps_need_sample(lane),
                             .opened_at = now,
                             .unreached_at = now,
                             .is_behind_wait = lane->behind_wait,
@@ -97,7 +98,7 @@ void batch_mark_start(struct lane *lane) {
     batch->is_unmarked = !record(lane, &batch->start);
 }
 
-bool lane_is_idle(struct lane *lane) {
+static bool is_idle(struct lane *lane) {
     RELAXED_FOR_CAPTURE;
     CUcontext context = lane->context;
     if (DRIVER(cuCtxPushCurrent_v2, context) != CUDA_SUCCESS) return true;
@@ -111,6 +112,7 @@ static void close_batch(struct lane *lane) {
     batch->ended_at = monotonic_ns();
     batch->launches = batch->size - lane->tickets;
     batch->kernel = lane->kernel;
+    gaps_note_end(lane, batch);
     lane->tickets = 0;
     lane->open = NULL;
     batch->stage = ENDED;
@@ -119,7 +121,7 @@ static void close_batch(struct lane *lane) {
 void batch_end(struct lane *lane, bool follows_launch) {
     struct batch *batch = lane->open;
     if (!batch) return;
-    batch->found_idle = !follows_launch && lane_is_idle(lane);
+    batch->found_idle = !follows_launch && is_idle(lane);
     batch->is_unmarked |= !record(lane, &batch->end);
     close_batch(lane);
 }

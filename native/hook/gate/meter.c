@@ -75,7 +75,8 @@ static void finish(struct lane *lane, struct batch *batch) {
         lane->anchor_at = least(batch->marked_at + took, now);
         batch->end = spare;
         if (!batch->found_idle) count(lane, lane->anchor_at);
-        learn_from(lane, batch, most(lane->anchor_at - batch->started_at, 1));
+        took = most(lane->anchor_at - batch->started_at, 1);
+        batch->is_sample ? gaps_learn(lane, took, now) : learn_from(lane, batch, took);
     }
     lane->gate->meter.undisturbed += batch->launches * best_pace(lane);
     lane->gate->active_at = most(lane->gate->active_at, batch->counted_until);

@@ -28,7 +28,7 @@ struct batch {
     int size, reliefs;
     int64_t opened_at, unreached_at, started_at, counted_until;
     int64_t marked_at; /* when the card reached `start`; the work starts later if its launch was slow */
-    bool is_behind_wait, found_card_free, is_blind, was_helped;
+    bool is_behind_wait, found_card_free, is_blind, was_helped, is_sample;
     bool was_only_one; /* no other stream had work while it was filled */
 };
 
@@ -94,8 +94,7 @@ struct lane *lane_find(struct gate *gate, CUstream stream, CUcontext context, bo
 /* These two need the lane's lock as well. */
 struct batch *batch_add(struct lane *lane, int size, int64_t now);
 void batch_forget_all(struct lane *lane, int64_t now);
-/* These four need the lane's lock, and not the gate's. */
-bool lane_is_idle(struct lane *lane);
+/* These three need the lane's lock, and not the gate's. */
 void batch_abandon(struct lane *lane);
 void batch_mark_start(struct lane *lane);
 void batch_end(struct lane *lane, bool follows_launch);
@@ -131,9 +130,11 @@ void burst_review(struct gate *gate, int64_t now);
 int64_t burst_report_due(struct gate *gate);
 
 /* gaps.c */
+bool gaps_need_sample(struct lane *lane);
+void gaps_learn(struct lane *lane, int64_t took, int64_t now);
 int64_t gaps_within(struct lane *lane, int64_t from, int64_t until);
-/* It gives the gate's lock up for a moment. */
-void gaps_sample(struct gate *gate, int64_t now);
+/* This needs the lane's lock instead. */
+void gaps_note_end(struct lane *lane, struct batch *batch);
 
 /* courier.c */
 void courier_report(struct gate *gate, int64_t now);

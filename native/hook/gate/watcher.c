@@ -39,7 +39,6 @@ void *watcher_run(void *argument) {
     relax_own_thread();
     pthread_mutex_lock(&gate->lock);
     for (;;) {
-        gaps_sample(gate, monotonic_ns());
         end_old_batches(gate, monotonic_ns());
         int64_t now = monotonic_ns();
         gate_update(gate, now);

@@ -33,6 +33,7 @@ class Process:
     served: float = -math.inf
     claimed_until: float = 0.0
     waiting_since: float = math.inf
+    needs_order: bool = False  # its hook may have left its mode by itself
     slept_at: float = -math.inf
     burst_seconds: float = math.inf  # of its latest work, if that came after a long sleep
 
@@ -92,7 +93,7 @@ def few_enough(wanting: list[Process], most_queued: float, now: float) -> list[P
 def note_burst(process: Process, report: Report, work: Work, now: float) -> None:
     """Call it before the report's wish is noted."""
     if process.mode is Mode.BRIEF and (report.wants or work.length):
-        process.mode = Mode.CLOSED
+        process.mode, process.needs_order = Mode.CLOSED, True
     if report.wants and not process.wants:
         process.burst_seconds = 0.0 if now - process.slept_at > _LONG_SLEEP_SECONDS else math.inf
     if report.wants or process.wants:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from gpuslice.core.node.usage import Waits
 
@@ -18,7 +18,7 @@ class WaitLog:
         self._hold_ups = defaultdict[str, deque[tuple[float, str, float]]](
             lambda: deque(maxlen=_MOST_HOLD_UPS)
         )
-        self._in_the_way: dict[str, tuple[str, float]] = {}  # by neighbour: of which share, and since when
+        self._in_the_way: dict[str, tuple[str, float, float]] = {}  # of whom, since when, and with what work
 
     def keep_only(self, shares: Collection[str]) -> None:
         for log in (self._waits, self._hold_ups):
@@ -28,14 +28,15 @@ class WaitLog:
     def note_wait(self, share: str, since: float, now: float) -> None:
         self._waits[share].append((now, now - since))
 
-    def note_overlap(self, leader: str, neighbours: Collection[str], now: float) -> None:
-        """`neighbours` still have work on the card, although `leader` goes first."""
-        for neighbour in self._in_the_way.keys() - set(neighbours):
-            share, since = self._in_the_way.pop(neighbour)
-            if now - since > _LONG_HOLD_UP_SECONDS:
-                self._hold_ups[share].append((now, neighbour, now - since))
-        for neighbour in neighbours:
-            self._in_the_way.setdefault(neighbour, (leader, now))
+    def note_overlap(self, leader: str, queued: Mapping[str, float], now: float) -> None:
+        """`queued` is the work that neighbours still have on the card, although `leader` goes first. A short
+        request ends before that does."""
+        for neighbour in self._in_the_way.keys() - queued.keys():
+            share, since, at_least = self._in_the_way.pop(neighbour)
+            if (seconds := max(now - since, at_least)) > _LONG_HOLD_UP_SECONDS:
+                self._hold_ups[share].append((now, neighbour, seconds))
+        for neighbour, seconds in queued.items():
+            self._in_the_way.setdefault(neighbour, (leader, now, seconds))
 
     def summary(self, now: float) -> dict[str, Waits]:
         found = {}

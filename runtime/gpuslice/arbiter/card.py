@@ -35,6 +35,7 @@ _ROUND_SECONDS = 0.005  # how much later a kernel ends for each other process on
 _SOONEST_SECONDS = 0.001
 _RESIDENT_SECONDS = 2  # then an overdue kernel no longer keeps its share's other processes waiting
 _ENDLESS_SECONDS = 10
+_LEASES_MARGIN_SECONDS = 0.004
 _SLOWED_SECONDS = 0.1  # beside a latency share's request, a kernel may be this late for that reason alone
 _MOST_CLAIMS = 32  # how many of a share's processes are listened to as being on the card at once
 
@@ -220,8 +221,12 @@ class Card:
     def _note_overlap(self, now: float) -> None:
         leading = self._timeshare.precedence.leader
         leader = next((name for name, each in self._allowances.items() if each is leading), "")
-        others = [name for name, each in self._tenants.items() if leader and each.busy and not each.first]
-        self._waits.note_overlap(leader, others, now)
+        queued = {
+            process.share: process.busy_until - now - _LEASES_MARGIN_SECONDS if process.measures else 0
+            for process in self.processes
+            if leader and is_busy(process, now) and not self._tenants[process.share].first
+        }
+        self._waits.note_overlap(leader, queued, now)
 
     def _to_open(self, tenant: Tenant, processes: list[Process], now: float) -> list[Process]:
         timeshare, precedence = self._timeshare, self._timeshare.precedence
@@ -260,7 +265,8 @@ class Card:
                 mode = Mode.FIRST
             else:
                 mode = Mode.ALONE if timeshare.alone else Mode.OPEN
-            if mode is not process.mode:
+            if mode is not process.mode or process.needs_order:
+                process.needs_order = False
                 process.served = now if process.mode in (Mode.CLOSED, Mode.LENT) else process.served
                 process.mode, process.ordered, process.stalled = mode, now, False
                 self._order(process)

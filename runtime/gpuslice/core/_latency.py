@@ -13,6 +13,7 @@ WINDOW = 3.0  # no neighbour is held back for longer at a stretch
 
 _RESUMING_PART = 0.1  # of the most that it can save, with which it goes first again
 _TURN = 0.005  # between latency shares that have work at once
+_MOST_PREPAID = 0.02
 _LOOK_AT_SPENT = 0.05
 _PAUSES_REMEMBERED, _PAUSES_BETWEEN_LESSONS = 64, 8
 _FIRST_LINGER = 0.002
@@ -47,12 +48,20 @@ class Allowance:
     most: float = 0.0
     first: bool = False
     _is_spent: bool = False
+    _paid: float = 0.0  # for work that has not been reported yet
     _progress: float = 0.0  # its time so far, over its rate
     _was_active: bool = False
     _active_at: float = -math.inf
     _linger: float = _FIRST_LINGER
     _pauses: deque[float] = field(default_factory=lambda: deque(maxlen=_PAUSES_REMEMBERED))
     _pause_count: int = 0
+
+    def charge(self, seconds: float) -> float:
+        """For measured work. It has mostly paid already, unless its reports were late. Gives what it
+        could not pay."""
+        unpaid, self._paid = max(seconds - self._paid, 0), min(max(self._paid - seconds, 0), _MOST_PREPAID)
+        owed, self.seconds = max(unpaid - self.seconds, 0), max(self.seconds - unpaid, 0)
+        return owed
 
     def _judge(self, most: float, has_rivals: bool) -> None:
         if not self.most or not has_rivals:
@@ -86,6 +95,7 @@ class Precedence:
             had = elapsed * (each.busy + pausing) / max(processes + pausing, 1)
             each.seconds = min(max(each.seconds + each.may_save * each.rate * elapsed - had, 0), each.most)
             each._progress += had / each.rate
+            each._paid += had
             if each.active:
                 each._active_at = now
 

@@ -7,7 +7,7 @@ forgiven, so a wrong guess moves a tenant's rests and cannot lift its ceiling.
 
 import math
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from gpuslice.core.model.quantity import FULL
@@ -21,7 +21,8 @@ _SIGNS_NEEDED, _LONG_WAITS_SIGNS, _COUNTER_SIGNS = 20, 10, 2
 _NOTICED_AFTER = 0.003  # a wait has lasted this long before it is reported
 _CLEAN_REST = 0.01
 _LONGEST_STOP = 0.5  # ranks that have not come to rest by then have no step's end at which they all could
-_LONGEST_HELD = 5.0  # by the others' debts, with credit of its own to spare
+_LONGEST_HELD = 1.0  # by the others' debts, with as much credit of its own as it can keep
+_MUCH_CREDIT = 0.4  # of its ceiling's time
 _APART = 60.0
 
 Card = TypeVar("Card", bound=Hashable)
@@ -33,7 +34,7 @@ class _Rank(Generic[Card]):
     card: Card
     overdue_since: float = math.inf
     rest: tuple[float, float] = (-math.inf, -math.inf)  # its latest; the end is infinite while it lasts
-    signs: int = 0
+    signs: "dict[_Rank[Card], int]" = field(default_factory=dict)  # that it waits for each
     seen_at: float = 0.0
     apart_until: float = -math.inf
     party: "_Party[Card] | None" = None
@@ -78,28 +79,31 @@ class Ranks(Generic[Card]):
             rank.overdue_since = min(rank.overdue_since, now)
         elif rank.overdue_since < math.inf:
             since, rank.overdue_since = rank.overdue_since, math.inf
-            awaited = self._awaited_by(rank, since, now)
-            if awaited is None:
-                rank.signs = max(rank.signs - _COUNTER_SIGNS, 0)
-                return
-            is_plain = now - since > max(_LONG_WAIT, 4 * (now - awaited.rest[1]))
-            rank.signs += _LONG_WAITS_SIGNS if is_plain else 1
-            if rank.signs >= _SIGNS_NEEDED:
-                _join(rank, awaited)
+            rank.signs = {
+                other: signs
+                for other in self._ranks.values()
+                if _may_join(rank, other, now)
+                and (signs := rank.signs.get(other, 0) + _signs(other, since, now)) > 0
+            }
+            for other in [other for other, signs in rank.signs.items() if signs >= _SIGNS_NEEDED]:
+                _join(rank, other)
 
-    def _awaited_by(self, rank: _Rank[Card], since: float, now: float) -> _Rank[Card] | None:
-        """One that rested when the wait began, and came back before it ended."""
-        suspects = (
-            other
-            for other in self._ranks.values()
-            if other.card != rank.card
-            and other.tenant.limit == rank.tenant.limit
-            and (rank.party is None or other.party is not rank.party)
-            and now >= max(other.apart_until, rank.apart_until)
-            and other.rest[0] <= since <= other.rest[1] + _NOTICED_AFTER
-            and other.rest[1] <= now
-        )
-        return max(suspects, key=lambda other: other.rest[1], default=None)
+
+def _may_join(rank: _Rank[Card], other: _Rank[Card], now: float) -> bool:
+    return (
+        other.card != rank.card
+        and other.tenant.limit == rank.tenant.limit
+        and (rank.party is None or other.party is not rank.party)
+        and now >= max(other.apart_until, rank.apart_until)
+    )
+
+
+def _signs(other: _Rank[Card], since: float, now: float) -> int:
+    """That a wait from `since` was for this one: it rested when that began, and came back before it ended."""
+    began, ended = other.rest
+    if not (began <= since <= ended + _NOTICED_AFTER and ended <= now):
+        return -_COUNTER_SIGNS
+    return _LONG_WAITS_SIGNS if now - since > max(_LONG_WAIT, 4 * (now - ended)) else 1
 
 
 def _join(one: _Rank[Card], other: _Rank[Card]) -> None:
@@ -108,12 +112,12 @@ def _join(one: _Rank[Card], other: _Rank[Card]) -> None:
     ]
     party = _Party(ranks)
     for rank in ranks:
-        rank.party, rank.signs = party, 0
+        rank.party, rank.signs = party, {}
 
 
 def _dissolve(party: _Party[Card], apart_until: float) -> set[Card]:
     for rank in party.ranks:
-        rank.party, rank.signs, rank.apart_until = None, 0, apart_until
+        rank.party, rank.signs, rank.apart_until = None, {}, apart_until
     return _tell(party, None)
 
 
@@ -128,7 +132,7 @@ def _lead(party: _Party[Card], now: float) -> set[Card]:
     tenants = [rank.tenant for rank in party.ranks]
     rate, is_resting = tenants[0].rate, party.resting_since < math.inf
     is_waiting = any(tenant.overdue for tenant in tenants)
-    is_held = is_resting and any(tenant.wants and tenant.credit > rate * _PERIOD for tenant in tenants)
+    is_held = is_resting and any(tenant.wants and tenant.credit > rate * _MUCH_CREDIT for tenant in tenants)
     if is_held:
         party.held_since = min(party.held_since, now)
     elif is_resting and now - party.resting_since > _CLEAN_REST:

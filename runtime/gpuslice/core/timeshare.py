@@ -132,8 +132,6 @@ class Timeshare:
         self.precedence.advance(now, elapsed, processes)
         self._unsettled = 0.0 if is_held else elapsed
         self._clock += self._unsettled
-        # A neighbour whose ceiling is near its floor must be able to make up for all that it was held back.
-        backlog = _BACKLOG + WINDOW * is_held
         if is_held:
             self._turn_ends += elapsed
         elif processes > 2 and holder is not None:
@@ -148,8 +146,13 @@ class Timeshare:
         for tenant in self.tenants:
             if tenant.allowance:
                 most = tenant.allowance.most + tenant.rate * _BURST
+            elif tenant.wants:
+                # One whose ceiling is near its floor must make up for all that a latency share holds it back.
+                most = (
+                    tenant.rate * _BACKLOG + bool(self.precedence.allowances) * WINDOW * tenant.request / FULL
+                )
             else:
-                most = tenant.rate * (backlog if tenant.wants else _BURST)
+                most = tenant.rate * _BURST
             tenant._most_credit = max(tenant.credit, most)
             tenant.credit += tenant.rate * elapsed
             tenant._credit_beside += tenant.rate * elapsed
@@ -171,8 +174,8 @@ class Timeshare:
             tenant._credit_beside = max(tenant._credit_beside - seconds, -tenant.rate * LONGEST_REST)
         covered = min(tenant._prepaid, max(seconds, 0.0))
         tenant._prepaid -= covered
-        if not tenant.first:
-            self._postpone(tenant, seconds - covered, expected and not tenant.overdue)
+        owed = tenant.allowance.charge(seconds) if tenant.allowance else 0.0
+        self._postpone(tenant, owed if tenant.first else seconds - covered, expected and not tenant.overdue)
 
     def decide(self) -> float:
         """Sets `holder`, `guest`, `alone` and `precedence`, and each tenant's `stands_by` and `borrows`.

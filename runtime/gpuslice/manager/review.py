@@ -88,18 +88,18 @@ def _judge_new_pod(pod: Json, namespace: str, settings: Settings, known: Known) 
     # A Deployment's pod also has its ReplicaSet.
     owners = dict.fromkeys([workload, workload_of(pod["metadata"] | {"labels": {}})])
 
-    def as_resized_and_allowed(request: Request) -> Request:
+    def as_allowed_and_resized(request: Request) -> Request:
+        queue = known.membership.queue_of(workload.namespace, request.constraints.queue)
+        request, notes = as_allowed(request, queue, names.CLASS in (pod["metadata"].get("annotations") or ()))
+        warnings.extend(notes)
         for wish in (wish for each in owners for wish in known.wishes.get(each, ())):
             try:
                 request = resized_request(request, parse_wish(wish))
             except Refusal as refusal:
                 warnings.append(f"the resize of its {workload.kind} does not apply to this pod: {refusal}")
-        queue = known.membership.queue_of(workload.namespace, request.constraints.queue)
-        request, notes = as_allowed(request, queue, names.CLASS in (pod["metadata"].get("annotations") or ()))
-        warnings.extend(notes)
         return request
 
-    admitted = admit(pod, settings, as_resized_and_allowed)
+    admitted = admit(pod, settings, as_allowed_and_resized)
     if reason := annotation_obstacle(admitted.manifest, admitted.request):
         raise Refusal(reason)
     named = admitted.request.constraints.queue

@@ -1,5 +1,6 @@
 """The admission webhook's route, and what it needs to know of the cluster."""
 
+import asyncio
 import dataclasses
 import time
 from collections import Counter
@@ -18,6 +19,8 @@ from gpuslice.manager.review import Known, answer
 
 _LARGEST_REVIEW = 8 << 20  # an object and its old self, each at most the API server's 3 MiB
 _CARDS_UNTIL_ONE_IS_SEEN = (16 * GIB, 80 * GIB)
+_KEYS_OF_THE_CLASS = (names.CLASS.encode(), b"nvidia.com/priority")
+_QUEUES_SECONDS = 3
 _REVIEW_SECONDS = Histogram(
     "gpuslice_admission_seconds",
     "Time taken to judge a pod.",
@@ -71,7 +74,11 @@ class Webhook:
     async def _admit(self, request: web.Request) -> web.Response:
         began = time.monotonic()
         try:
-            review = msgspec.json.decode(await request.read(), type=Json)
+            review = msgspec.json.decode(body := await request.read(), type=Json)
+            # A replica that has just started does not yet know which queues forbid the latency class.
+            may_wait = not self.known.has_all_queues and any(key in body for key in _KEYS_OF_THE_CLASS)
+            while may_wait and not self.known.has_all_queues and time.monotonic() - began < _QUEUES_SECONDS:
+                await asyncio.sleep(0.02)
             verdict = answer(review, self.settings, self._scheduler_user, self.known)
         except (msgspec.DecodeError, KeyError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"this is not an AdmissionReview: {error!r}") from error

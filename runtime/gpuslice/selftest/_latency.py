@@ -15,7 +15,7 @@ _BATCH = ("--kernel-us=2000", "--sync-every=50")
 
 
 def keeps_its_speed(rig: Rig) -> Result:
-    """It tries again while there is time, since one hiccup of the host makes the slowest request."""
+    """One hiccup of the host makes the slowest request, so each side's best run so far counts."""
     requests, draw = rig.directory / "requests", random.Random(0)
     arrivals = itertools.accumulate(draw.expovariate(_REQUESTS_A_SECOND) for _ in range(_REQUESTS))
     requests.write_text("".join(f"{arrival:.6f} {_KERNELS}\n" for arrival in arrivals))
@@ -24,11 +24,13 @@ def keeps_its_speed(rig: Rig) -> Result:
         return rig.load("_serve", f"--requests={requests}", *_SERVICE, share=share).all_lines()
 
     shares = rig.share(600, latency=True), rig.share(400)
-    whole, alone = _time.unhooked_rate(rig, *_BATCH), serve(None)
-    batch = rig.spin(*_BATCH, share=shares[1])
+    whole, alone, beside = _time.unhooked_rate(rig, *_BATCH), [], []
     while True:
-        began, beside = rig.seconds_left, serve(shares[0])
-        rate = _time.rate_of(batch, beside[0]["time"], beside[-1]["time"])
-        result = _verdicts.latency(beside, alone, rate / whole)
-        if result.outcome == "passed" or rig.seconds_left < 1.5 * (began - rig.seconds_left):
+        began = rig.seconds_left
+        alone.append(serve(None))
+        with rig.spin(*_BATCH, share=shares[1]) as batch:
+            lines = serve(shares[0])
+            beside.append((lines, _time.rate_of(batch, lines[0]["time"], lines[-1]["time"]) / whole))
+        result = _verdicts.latency(beside, alone)
+        if result.outcome == "passed" or rig.seconds_left < 1.3 * (began - rig.seconds_left):
             return result

@@ -77,9 +77,18 @@ def lone_tenant(rate: float, whole: float) -> Result:
     return verdict(lost < MOST_LOST_ALONE, detail, lost=lost, unhooked_rate=whole)
 
 
-def latency(beside: Sequence[Line], alone: Sequence[Line], batch_part: float) -> Result:
-    """The lines are the same requests. `batch_part` is from the first one's end to the last one's."""
-    slowest, own = (max(line["seconds"] for line in lines) for lines in (beside, alone))
+def latency(
+    shared_runs: Sequence[tuple[Sequence[Line], float]], lone_runs: Sequence[Sequence[Line]]
+) -> Result:
+    """Each run has the same requests. A shared one comes with the batch work's part of the card, from the
+    first request's end to the last one's."""
+
+    def longest(lines: Sequence[Line]) -> float:
+        return float(max(line["seconds"] for line in lines))
+
+    beside, batch_part = min(shared_runs, key=lambda run: longest(run[0]))
+    alone = min(lone_runs, key=longest)
+    slowest, own = longest(beside), longest(alone)
     load = sum(line["served_seconds"] for line in alone[1:]) / (alone[-1]["time"] - alone[0]["time"])
     ratio, left_over = slowest / own, batch_part / (1 - load)
     detail = (
@@ -87,6 +96,7 @@ def latency(beside: Sequence[Line], alone: Sequence[Line], batch_part: float) ->
         f"batch work got {left_over:.0%} of the rest"
     )
     figures = {"slowest_seconds": slowest, "alone_seconds": own, "load": load, "left_over": left_over}
+    detail += f", in the best of {len(lone_runs)} runs" * (len(lone_runs) > 1)
     return verdict(ratio <= MOST_DELAY and left_over >= LEAST_LEFT_OVER, detail, **figures)
 
 

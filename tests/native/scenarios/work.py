@@ -129,15 +129,14 @@ def rank_for_ever(collectives):
         print(time.monotonic(), flush=True)
 
 
-def eager_for_ever(kernel_us):
-    """The host takes five times as long for each launch as the card does."""
+def eager_for_ever(kernel_us, every_us):
     start()
     spin, stream, due = kernel(), new_stream(), 0
     print("ready", flush=True)
     while True:
         while (now := time.monotonic()) < due:
             pass
-        due = now + 5 * kernel_us / 1e6
+        due = now + every_us / 1e6
         launch(spin, kernel_us, stream)
 
 
