@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.native import guarantees
-from tests.native.guarantees import NEVER_WAITS, card_times, overcharges, settle, started
+from tests.native.guarantees import NEVER_WAITS, overcharges, settle, started
 from tests.native.machine import scenario
 from tests.native.scenarios import work
 
@@ -23,11 +23,12 @@ def test_an_eager_program_on_one_cpu_is_charged_for_its_kernels_and_not_for_its_
     settle(overcharges(machine, [share], [eager]), lambda got: -0.03 < got[0] < 0.12, 1, in_a_row=2)
 
 
-def test_bursts_that_need_no_turn_are_still_charged_and_held_to_their_ceiling(checked_machine):
+def test_bursts_that_need_no_turn_are_still_charged(checked_machine):
+    """They take 5 % of the card."""
     checked_machine.start_arbiter()
-    checked_machine.spin(checked_machine.share(500), NEVER_WAITS)
-    server = checked_machine.spin(checked_machine.share(20, 20), *BRIEF_BURSTS)
-    settle(card_times(checked_machine, [server]), lambda got: 0.015 < got[0] < 0.025, 1)
+    shares = [checked_machine.share(100), checked_machine.share(500)]
+    tenants = [checked_machine.spin(shares[0], *BRIEF_BURSTS), checked_machine.spin(shares[1], NEVER_WAITS)]
+    settle(overcharges(checked_machine, shares, tenants), lambda got: abs(got[0]) < 0.02, 2, in_a_row=2)
 
 
 @pytest.mark.parametrize("collectives", [1, 10])

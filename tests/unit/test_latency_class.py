@@ -105,7 +105,7 @@ def test_a_manager_that_has_just_started_waits_to_learn_which_queues_forbid_the_
 
     def learn():
         webhook.known.membership.observe_queue(None, parse_queue({"metadata": {"name": "ads"}, "spec": spec}))
-        webhook.known.has_all_queues = True
+        webhook.queues_known.set()
 
     async def read():
         asyncio.get_running_loop().call_soon(learn)

@@ -37,7 +37,7 @@ def linger_for(pauses: Iterable[float]) -> float:
 
 @dataclass(eq=False)
 class Allowance:
-    """One latency share's. Its owner sets the first five fields before each decision."""
+    """One latency share's. Its owner keeps the first five fields up to date."""
 
     rate: float = 0.0  # its guarantee, as a part of the GPU
     busy: int = 0  # processes with work on the card

@@ -129,7 +129,9 @@ class Timeshare:
         elapsed, self.now = now - self.now, now
         processes = sum(tenant.running + tenant.busy for tenant in self.tenants)
         holder, is_held = self.holder, self.precedence.leader is not None
-        self.precedence.advance(now, elapsed, processes)
+        if self.precedence.allowances:
+            self._count_busy()
+            self.precedence.advance(now, elapsed, processes)
         self._unsettled = 0.0 if is_held else elapsed
         self._clock += self._unsettled
         if is_held:
@@ -212,6 +214,11 @@ class Timeshare:
     def _has_rivals(self, tenant: Tenant) -> bool:
         return any(t.present or self.now - t.last_seen < SOLITUDE for t in self.tenants if t is not tenant)
 
+    def _count_busy(self) -> None:
+        for tenant in self.tenants:
+            if tenant.allowance:
+                tenant.allowance.busy = tenant.running + tenant.busy
+
     def _decide_precedence(self) -> float:
         urgent = [(tenant, tenant.allowance) for tenant in self.tenants if tenant.allowance]
         if not urgent and not self.precedence.allowances:
@@ -219,8 +226,8 @@ class Timeshare:
         # Between them they leave what the tenants with no request keep.
         room = min((FULL - FLOOR) / max(sum(tenant.request for tenant in self.tenants), 1), 1)
         for tenant, allowance in urgent:
-            allowance.rate, allowance.busy = room * tenant.request / FULL, tenant.running + tenant.busy
-            allowance.active = allowance.busy > 0 or (tenant.wants and not tenant.stalled)
+            allowance.rate = room * tenant.request / FULL
+            allowance.active = tenant.running + tenant.busy > 0 or (tenant.wants and not tenant.stalled)
             # A long kernel runs on after the allowance is spent, and that debt comes first.
             allowance.may_save = allowance.first or tenant.virtual_time <= self._clock + _FAR_AHEAD
             allowance.may_run = not tenant.resting

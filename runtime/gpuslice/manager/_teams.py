@@ -24,6 +24,7 @@ class Teams:
         self, api: Api, session: aiohttp.ClientSession, webhook: Webhook, own_namespace: str, token_file: Path
     ) -> None:
         self._api, self._known = api, webhook.known
+        self._queues_known = webhook.queues_known
         self.daemons = Daemons(session, token_file)
         self._historian = Historian(api, self.daemons, webhook.known.membership)
         self.routes = TeamRoutes(api, own_namespace, self._historian, self.daemons)
@@ -51,6 +52,7 @@ class Teams:
             await queues.synced.wait()
             await namespaces.synced.wait()
             known.has_all_queues = True
+            self._queues_known.set()
             register(self._historian)
             await self._historian.run()
 

@@ -1,6 +1,7 @@
 """The admission webhook's route, and what it needs to know of the cluster."""
 
 import asyncio
+import contextlib
 import dataclasses
 import time
 from collections import Counter
@@ -51,6 +52,7 @@ def _in_gib(sizes: frozenset[int] | None) -> frozenset[int] | None:
 class Webhook:
     def __init__(self, settings: Settings, scheduler_user: str, strict_quota: bool = False) -> None:
         self.settings, self.known = settings, Known()
+        self.queues_known = asyncio.Event()
         self._scheduler_user, self._strict_quota = scheduler_user, strict_quota
         self._nodes_by_card_bytes: Counter[int] = Counter()
         self._nodes_by_card_size: Counter[int] = Counter()
@@ -76,9 +78,9 @@ class Webhook:
         try:
             review = msgspec.json.decode(body := await request.read(), type=Json)
             # A replica that has just started does not yet know which queues forbid the latency class.
-            may_wait = not self.known.has_all_queues and any(key in body for key in _KEYS_OF_THE_CLASS)
-            while may_wait and not self.known.has_all_queues and time.monotonic() - began < _QUEUES_SECONDS:
-                await asyncio.sleep(0.02)
+            if not self.queues_known.is_set() and any(key in body for key in _KEYS_OF_THE_CLASS):
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self.queues_known.wait(), _QUEUES_SECONDS)
             verdict = answer(review, self.settings, self._scheduler_user, self.known)
         except (msgspec.DecodeError, KeyError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"this is not an AdmissionReview: {error!r}") from error
