@@ -20,7 +20,7 @@ from gpuslice.core.placement.grid import Array, Grid
 from gpuslice.core.placement.workload_mix import Mix
 
 _TIE = 0.001  # the weight of a policy's second concern
-_BESIDE_BATCH = 0.02  # in GPUs, the room that `pack` may expect to lose for a latency share's sake
+_BESIDE_BATCH = 0.1  # in GPUs, the room that `pack` may expect to lose for a latency share's sake
 _APART = 2.0  # more than any other concern of `spread`
 _MOST_COMPARED = 32  # nodes that fit, if the cheapest keeps being spoilt by tags or topology
 
