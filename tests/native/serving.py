@@ -9,6 +9,7 @@ from tests.native.guarantees import NEVER_WAITS
 from tests.native.machine import fractions
 
 KERNEL_SECONDS, KERNELS_BETWEEN_PAUSES, PAUSE_SECONDS = 0.001, 5, 0.0007
+WARM_UP_SECONDS = 1.5  # as a service loads its model
 
 
 class Served(NamedTuple):
@@ -34,7 +35,7 @@ def batch(machine, share, kernel_us=2000, *options):
 
 def start_service(machine, share, requests, pause=PAUSE_SECONDS, numbers=itertools.count()):  # noqa: B008
     path = machine.directory / f"requests-{next(numbers)}"
-    path.write_text("".join(f"{arrival:.6f} {kernels}\n" for arrival, kernels in requests))
+    path.write_text("".join(f"{arrival + WARM_UP_SECONDS:.6f} {kernels}\n" for arrival, kernels in requests))
     options = f"--sync-every={KERNELS_BETWEEN_PAUSES}", f"--pause-us={pause * 1e6:.0f}"
     return machine.start(["gpuslice-load", "_serve", f"--requests={path}", *options], share)
 

@@ -11,8 +11,8 @@ class Host:
         self.ranks, self.now, self.cards = Ranks(), 0.0, cards
         self.tenants = [Tenant(0, limit, wants=True, credit=0.02) for limit in limits]
 
-    def after(self, seconds, index, **changes):
-        self.now += seconds
+    def after(self, pause, index, **changes):
+        self.now += pause
         vars(self.tenants[index]).update(changes)
         for card, tenant in reversed(list(zip(self.cards, self.tenants, strict=True))):
             self.ranks.follow(card, [tenant], self.now)
@@ -73,10 +73,16 @@ def test_ranks_that_never_come_to_rest_go_back_to_their_own_ceilings(joined):
     assert [joined.after(0.3, 0), joined.after(0.3, 0)] == [RUNNING, APART]
 
 
-def test_a_tenant_is_not_held_for_long_by_a_strangers_debts(joined):
-    joined.after(0.01, 0, credit=0.15)
-    joined.after(0.01, 1, credit=-0.5)
-    assert [joined.after(0.4, 0) for _ in range(4)][::3] == [RESTING, APART]
+@pytest.mark.parametrize(
+    ("seconds", "waits", "outcome"), [(0.2, False, APART), (0.2, True, RUNNING), (0.48, False, RUNNING)]
+)
+def test_a_tenant_that_loses_its_guarantee_is_let_go_unless_others_wait_for_it(
+    joined, seconds, waits, outcome
+):
+    joined.after(1.6, 0, request=300)
+    joined.after(0.1, 1, overdue=waits)
+    joined.after(0.1, 1, overdue=False, seconds=0.48)
+    assert joined.after(1.4, 0, seconds=seconds) == outcome
 
 
 @pytest.mark.parametrize("change", [{"limit": 500}, {"limit": 1000}, {"wants": False}])

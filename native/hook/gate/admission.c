@@ -7,7 +7,8 @@
 #include "state.h"
 
 #define SHARED_DEPTH (2 * MILLISECOND)
-#define SHORT_DEPTH MILLISECOND
+#define SHORT_DEPTH (MILLISECOND / 2)
+#define HICCUP (2 * MILLISECOND)
 #define FIRST_DEPTH (4 * MILLISECOND)
 #define LONE_DEPTH (100 * MILLISECOND)
 #define LONG_LAUNCH (20 * MILLISECOND)
@@ -24,8 +25,9 @@ static bool keeps_short_queue(struct gate *gate) { return gate->is_beside_latenc
 
 /* A process that is short of CPU queues enough to last until its threads next run. */
 static int64_t depth(struct gate *gate) {
+    if (keeps_short_queue(gate)) return SHORT_DEPTH + 2 * most(gate->lateness - HICCUP, 0);
     int64_t usual = gate->mode == ALONE ? LONE_DEPTH : gate->mode == FIRST ? FIRST_DEPTH : SHARED_DEPTH;
-    return (keeps_short_queue(gate) ? SHORT_DEPTH : usual) + 2 * gate->lateness;
+    return usual + 2 * gate->lateness;
 }
 
 static int64_t known_pace(struct lane *lane) { return lane->pace ?: lane->gate->pace; }
@@ -83,7 +85,7 @@ int64_t overdue_by(struct lane *lane, int64_t now) {
  */
 static int64_t time_to_second(struct lane *lane, int64_t now) {
     struct batch *head = lane->head;
-    int64_t long_launch = keeps_short_queue(lane->gate) ? SHORT_DEPTH : LONG_LAUNCH;
+    int64_t long_launch = keeps_short_queue(lane->gate) ? 2 * SHORT_DEPTH : LONG_LAUNCH;
     if (lane->gate->mode == ALONE || pace_of(lane) < long_launch) return 0;
     return (head->started_at ?: now) + best_pace(lane) - depth(lane->gate) - now;
 }

@@ -16,7 +16,7 @@
 #define LATEST_REPORTS (20 * MILLISECOND)
 enum { VERSION = 1, REPORT = 1, ORDER = 2, USAGE = 3 };
 enum { WANTS = 1, BUSY = 2, PING = 4, MEASURED = 8, OVERDUE = 16, WAS_BRIEF = 32, UNEXPECTED = 64 };
-enum { LENDS = 1, SHORT_QUEUE = 2 };
+enum { LENDS = 1, SHORT_QUEUE = 2, SELDOM = 4 };
 
 struct message {
     uint8_t version, kind, gpu, value;
@@ -39,6 +39,7 @@ static int state_of(struct gate *gate, int64_t now) {
 /* The arbiter has no hurry to hear of a lone tenant, or of a long kernel that has outlasted its turn. */
 static int64_t report_every(struct gate *gate, int64_t now) {
     if (gate->mode == ALONE) return LONE_REPORTS;
+    if (gate->mode == OPEN && gate->reports_seldom && !gate->is_away) return LATEST_REPORTS / 2;
     if (gate->mode != CLOSED || !gate->is_running) return SLICE;
     return least(most((now - most(gate->changed_at, gate->meter.stretch_began)) / 16, SLICE), LATEST_REPORTS);
 }
@@ -95,6 +96,7 @@ static void receive(struct courier *courier) {
         courier->asked_at = 0;
         gate->arbiter_lends = message.lease & LENDS;
         gate->is_beside_latency = message.lease & SHORT_QUEUE;
+        gate->reports_seldom = message.lease & SELDOM;
         set_away(gate, false);
         /* One that crossed a wish is void, and the arbiter knows. */
         if (message.value == BRIEF && gate->reported) continue;

@@ -47,7 +47,7 @@ struct gate {
     struct gpu *gpu;
     _Atomic enum mode mode;
     _Atomic int pausers;
-    bool started, is_away, arbiter_lends, is_beside_latency, watcher_sleeps;
+    bool started, is_away, arbiter_lends, is_beside_latency, reports_seldom, watcher_sleeps;
     int waiters;
     int64_t changed_at, active_at;
     int64_t lateness, lateness_at; /* how long after their time this process's threads have lately woken */

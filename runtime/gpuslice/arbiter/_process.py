@@ -34,6 +34,7 @@ class Process:
     claimed_until: float = 0.0
     waiting_since: float = math.inf
     needs_order: bool = False  # its hook may have left its mode by itself
+    reports_seldom: bool = False
     slept_at: float = -math.inf
     burst_seconds: float = math.inf  # of its latest work, if that came after a long sleep
 
@@ -49,6 +50,12 @@ def stalls_at(process: Process, patience: float) -> float:
     return max(
         process.ordered + patience, process.busy_until + patience - ANSWER_SECONDS if process.busy else 0
     )
+
+
+def lapses_at(process: Process, patience: float) -> float:
+    """When it will count as stalled or stopped, if nothing more is heard."""
+    silent_at = process.heard + SILENCE_SECONDS if process.wants or process.busy else math.inf
+    return silent_at if process.stalled else min(silent_at, stalls_at(process, patience))
 
 
 def update(process: Process, now: float, patience: float) -> None:

@@ -8,13 +8,12 @@ from collections import defaultdict
 from gpuslice.arbiter import protocol
 from gpuslice.arbiter._process import (
     ANSWER_SECONDS,
-    SILENCE_SECONDS,
     Process,
     few_enough,
     is_busy,
     is_light,
+    lapses_at,
     note_burst,
-    stalls_at,
     sum_up,
     update,
 )
@@ -35,6 +34,7 @@ _ROUND_SECONDS = 0.005  # how much later a kernel ends for each other process on
 _SOONEST_SECONDS = 0.001
 _RESIDENT_SECONDS = 2  # then an overdue kernel no longer keeps its share's other processes waiting
 _ENDLESS_SECONDS = 10
+_CALM_SECONDS = 0.5
 _LEASES_MARGIN_SECONDS = 0.004
 _SLOWED_SECONDS = 0.1  # beside a latency share's request, a kernel may be this late for that reason alone
 _MOST_CLAIMS = 32  # how many of a share's processes are listened to as being on the card at once
@@ -54,6 +54,7 @@ class Card:
         self._told: dict[str, float] = {}
         self._timer: asyncio.Handle | None = None
         self._decides_soon = False
+        self._changes_at, self._contended_at = math.inf, -math.inf
         self._patience = ANSWER_SECONDS
         self._allowances: dict[str, Allowance] = {}  # of the latency shares
         self._waits = WaitLog()
@@ -137,7 +138,7 @@ class Card:
     def _order(self, process: Process, answers_ping: bool = False) -> None:
         own = self._allowances.get(process.share)
         is_beside_latency = any(each is not own for each in self._timeshare.precedence.allowances)
-        process.send(protocol.order(process.mode, answers_ping, is_beside_latency))
+        process.send(protocol.order(process.mode, answers_ping, is_beside_latency, process.reports_seldom))
 
     def _note_work(self, process: Process, work: Work, now: float) -> None:
         process.measures, process.busy_until = True, now + work.lease
@@ -209,14 +210,31 @@ class Card:
         if self._allowances:
             self._note_overlap(now)
         ranks_cards = self._ranks.follow(self, timeshare.tenants, now)
+        if self._allowances or sum(p.wants or p.busy for p in self.processes) > 1:
+            self._contended_at = now
         for name, processes in by_share.items():
             look_again = min(look_again, self._direct(self._tenants[name], processes, now))
-        if self._timer:
-            self._timer.cancel()
-        if look_again < math.inf:
-            self._timer = self._loop.call_later(max(look_again - now, _SOONEST_SECONDS), self._decide)
+        self._changes_at = look_again
+        self._look_later(now)
         for card in ranks_cards:
             card._decide_soon()
+
+    def _look_later(self, now: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if (at := self._next_look()) < math.inf:
+            self._timer = self._loop.call_later(max(at - now, _SOONEST_SECONDS), self._look)
+
+    def _next_look(self) -> float:
+        return min([self._changes_at, *(lapses_at(process, self._patience) for process in self.processes)])
+
+    def _look(self) -> None:
+        """A busy process has usually renewed its lease meanwhile, and then there is nothing to decide."""
+        now = time.monotonic()
+        if now >= self._next_look() or any(p.overdue_since < math.inf or p.stalled for p in self.processes):
+            self._decide()
+        else:
+            self._look_later(now)
 
     def _note_overlap(self, now: float) -> None:
         leading = self._timeshare.precedence.leader
@@ -265,8 +283,9 @@ class Card:
                 mode = Mode.FIRST
             else:
                 mode = Mode.ALONE if timeshare.alone else Mode.OPEN
-            if mode is not process.mode or process.needs_order:
-                process.needs_order = False
+            seldom = mode is Mode.OPEN and tenant.limit == FULL and now - self._contended_at > _CALM_SECONDS
+            if mode is not process.mode or process.needs_order or seldom != process.reports_seldom:
+                process.needs_order, process.reports_seldom = False, seldom
                 process.served = now if process.mode in (Mode.CLOSED, Mode.LENT) else process.served
                 process.mode, process.ordered, process.stalled = mode, now, False
                 self._order(process)
@@ -275,8 +294,4 @@ class Card:
             elif process.waiting_since < math.inf:
                 self._waits.note_wait(process.share, process.waiting_since, now)
                 process.waiting_since = math.inf
-            if process.wants or process.busy:
-                look_again = min(look_again, process.heard + SILENCE_SECONDS)
-            if not process.stalled:
-                look_again = min(look_again, stalls_at(process, self._patience))
         return look_again

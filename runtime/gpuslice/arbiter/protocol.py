@@ -18,7 +18,7 @@ _WANTS, _BUSY, _PING, _MEASURED, _OVERDUE, _BRIEF, _UNEXPECTED = 1, 2, 4, 8, 16,
 _ORDERING = struct.Struct("=BBBBIQ")
 _WORK = struct.Struct("=3xBIQ")
 _ASKS_USAGE = 128
-_LENDS, _SHORT_QUEUE = 1, 2
+_LENDS, _SHORT_QUEUE, _SELDOM = 1, 2, 4
 _ANSWERED, _ASKING, _FAILED = 1, 2, 3
 
 
@@ -83,9 +83,11 @@ def ping() -> bytes:
     return _MESSAGE.pack(VERSION, _REPORT, 0, _PING, 0)
 
 
-def order(mode: Mode, answers_ping: bool = False, short_queue: bool = False) -> bytes:
-    """Its lease holds flags: that this arbiter knows `Mode.LENT`, and that a latency share may wake."""
-    return _ORDERING.pack(VERSION, _ORDER, 0, mode, _LENDS | _SHORT_QUEUE * short_queue, answers_ping)
+def order(mode: Mode, answers_ping: bool = False, short_queue: bool = False, seldom: bool = False) -> bytes:
+    """Its lease holds flags: that this arbiter knows `Mode.LENT`, that a latency share may wake, and that
+    nobody waits for news of this process."""
+    flags = _LENDS | _SHORT_QUEUE * short_queue | _SELDOM * seldom
+    return _ORDERING.pack(VERSION, _ORDER, 0, mode, flags, answers_ping)
 
 
 def usage(memory_bytes: int) -> bytes:

@@ -18,7 +18,7 @@ _LOOK_AT_SPENT = 0.05
 _PAUSES_REMEMBERED, _PAUSES_BETWEEN_LESSONS = 64, 8
 _FIRST_LINGER = 0.002
 _PAUSE_WORTH = 0.01  # the idle time that it is worth to keep neighbours out of one pause
-_SPREAD, _JITTER = 1.25, 0.0005
+_SPREAD, _JITTER = 1.25, 0.0002
 
 
 def linger_for(pauses: Iterable[float]) -> float:

@@ -21,9 +21,9 @@ _SIGNS_NEEDED, _LONG_WAITS_SIGNS, _COUNTER_SIGNS = 20, 10, 2
 _NOTICED_AFTER = 0.003  # a wait has lasted this long before it is reported
 _CLEAN_REST = 0.01
 _LONGEST_STOP = 0.5  # ranks that have not come to rest by then have no step's end at which they all could
-_LONGEST_HELD = 1.0  # by the others' debts, with as much credit of its own as it can keep
-_MUCH_CREDIT = 0.4  # of its ceiling's time
-_APART = 60.0
+_REVIEW = 1.5  # how often it is asked whether a member loses its guarantee by resting with the others
+_APART, _STRANGERS_APART = 5.0, 60.0
+_PROMPT_STOP = 0.05
 
 Card = TypeVar("Card", bound=Hashable)
 
@@ -45,7 +45,9 @@ class _Party(Generic[Card]):
     ranks: list[_Rank[Card]]
     stopping_since: float = math.inf  # infinite while it runs, and once it has come to rest
     resting_since: float = math.inf
-    held_since: float = math.inf
+    reviewed_at: float = math.inf
+    seconds_then: tuple[float, ...] = ()
+    has_waited: bool = False  # since the last review
 
 
 class Ranks(Generic[Card]):
@@ -128,25 +130,35 @@ def _tell(party: _Party[Card], rests: bool | None) -> set[Card]:
     return {rank.card for rank in told}
 
 
+def _holds_a_stranger(party: _Party[Card], now: float) -> bool:
+    """A rank that gets less than the others makes them wait."""
+    if 0 <= now - party.reviewed_at < _REVIEW:
+        return False
+    tenants, is_found = [rank.tenant for rank in party.ranks], False
+    if party.seconds_then and not party.has_waited:
+        used = [tenant.seconds - then for tenant, then in zip(tenants, party.seconds_then, strict=True)]
+        is_found = any(
+            tenant.wants and own < 0.9 * min(max(used), (now - party.reviewed_at) * tenant.request / FULL)
+            for tenant, own in zip(tenants, used, strict=True)
+        )
+    party.reviewed_at, party.has_waited = now, False
+    party.seconds_then = tuple(tenant.seconds for tenant in tenants)
+    return is_found
+
+
 def _lead(party: _Party[Card], now: float) -> set[Card]:
     tenants = [rank.tenant for rank in party.ranks]
     rate, is_resting = tenants[0].rate, party.resting_since < math.inf
     is_waiting = any(tenant.overdue for tenant in tenants)
-    is_held = is_resting and any(tenant.wants and tenant.credit > rate * _MUCH_CREDIT for tenant in tenants)
-    if is_held:
-        party.held_since = min(party.held_since, now)
-    elif is_resting and now - party.resting_since > _CLEAN_REST:
-        party.held_since = math.inf
+    party.has_waited |= is_waiting
+    if _holds_a_stranger(party, now):
+        return _dissolve(party, now + _STRANGERS_APART)
     # A card with nothing to do has not brought its books up to date.
     least = min(
         rank.tenant.credit + rate * (now - rank.seen_at) * (not rank.tenant.busy) for rank in party.ranks
     )
     would_be_forgiven = least <= -0.9 * rate * LONGEST_REST
-    if (
-        now - party.stopping_since > _LONGEST_STOP
-        or now - party.held_since > _LONGEST_HELD
-        or would_be_forgiven
-    ):
+    if now - party.stopping_since > (_PROMPT_STOP if would_be_forgiven else _LONGEST_STOP):
         return _dissolve(party, now + _APART)
     if any(t.rate != rate or (not t.present and now - t.last_seen > SOLITUDE) for t in tenants):
         return _dissolve(party, now)

@@ -33,6 +33,7 @@ _MOST_PREPAID = 0.005
 _SHORTEST_SLEEP = 0.001  # a tenant that was away for longer runs at once, unless it is in debt
 _FAR_AHEAD = 0.1  # one that is further ahead does not get another's short pauses
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.1
+_REPORTED_AT_ONCE = 0.002  # of brief bursts, which can put a small tenant that far in debt
 _LOOK_AT_RANKS = 0.004
 _NOT_IN_DEBT = (False, math.inf)  # the last such rank
 
@@ -208,8 +209,8 @@ class Timeshare:
 
     def may_drop_in(self, tenant: Tenant) -> bool:
         """Whether a little of its work may go to the card unasked, whoever has the turn."""
-        is_solvent = tenant.virtual_time <= self._clock and not tenant.resting
-        return is_solvent and not self.precedence.allowances
+        debt = (tenant.virtual_time - self._clock) * tenant.due / FULL
+        return debt <= _REPORTED_AT_ONCE and not tenant.resting and not self.precedence.allowances
 
     def _has_rivals(self, tenant: Tenant) -> bool:
         return any(t.present or self.now - t.last_seen < SOLITUDE for t in self.tenants if t is not tenant)
