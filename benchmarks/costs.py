@@ -95,7 +95,7 @@ def ranks(seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="of servers, eager and ranks; default: all")
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=12)
     options = parser.parse_args()
     parts = {"servers": servers, "eager": eager, "ranks": ranks}
     for name in options.parts or parts:

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,13 @@ from typing import NamedTuple
 
 from benchmarks._report import heading, percentile, percents, row
 from benchmarks.guarantees import fresh_machine
+from gpuslice.core._latency import WINDOW
 from tests.native import serving
 from tests.native.machine import build
 from tests.native.serving import Served
 
 GUARANTEE = 600
+SKIPPED_REQUESTS = 1000  # the conversation trace starts from nothing, and would end at far above its mean
 LOADS = (0.1, 0.25, 0.5)
 KERNELS_US = (100, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000)
 GRAPHS_US = (2000, 10_000, 50_000)
@@ -30,17 +33,23 @@ class Setting(NamedTuple):
 
 
 def replayed(name: str, load: float, seconds: float) -> Requests:
-    """The trace's first requests, slowed or hastened to the load. Each takes 20 ms, and more for its
+    """A stretch of the trace, slowed or hastened to the load. Each request takes 20 ms, and more for its
     tokens."""
     requests, work = [], 0.0
     with Path(os.environ["AZURE_LLM"], f"AzureLLMInferenceTrace_{name}.csv").open() as file:
-        for line in csv.DictReader(file):
+        for line in itertools.islice(csv.DictReader(file), SKIPPED_REQUESTS, None):
             kernels = 20 + int(line["ContextTokens"]) // 400 + int(line["GeneratedTokens"]) // 40
             requests.append((datetime.fromisoformat(line["TIMESTAMP"][:26]), kernels))
             if (work := work + serving.length_of(kernels)) >= load * seconds:
                 break
     first, last = requests[0][0], requests[-1][0]
     return [(seconds * ((at - first) / (last - first)), kernels) for at, kernels in requests]
+
+
+def busiest(requests: Requests) -> float:
+    """The most work that arrives within the window of the guarantee, as a part of that."""
+    windows = ([kernels for at, kernels in requests if 0 <= at - start < WINDOW] for start, _ in requests)
+    return max(sum(map(serving.length_of, window)) for window in windows) / WINDOW
 
 
 def run(requests: Requests, setting: Setting) -> Served:
@@ -78,14 +87,22 @@ def arrivals(seconds: float) -> None:
     else:
         print("Set AZURE_LLM to the directory of Azure's LLM inference traces of 2023, to replay them too.")
     titles = "Requests", "p99 alone, ms", "No hook", "Standard", "Latency", "Batch, % of the rest"
-    heading("Arrivals", "Load, %", *titles)
+    heading("Arrivals", "Load, %", "Busiest 3 s, %", *titles)
     for name, load, requests in cases:
         alone, *others = side_by_side(
             requests, list(map(Setting, ("alone", "unhooked", "standard", "latency")))
         )
         own = f"{1000 * percentile(alone.seconds, 0.99):.0f}"
         ratios = (over(each, alone) for each in others)
-        row(name, f"{100 * load:.0f}", len(requests), own, *ratios, left_over(others[-1], alone))
+        row(
+            name,
+            f"{100 * load:.0f}",
+            f"{100 * busiest(requests):.0f}",
+            len(requests),
+            own,
+            *ratios,
+            left_over(others[-1], alone),
+        )
 
 
 def kernels(seconds: float) -> None:
@@ -103,7 +120,7 @@ def kernels(seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="of arrivals and kernels; default: both")
-    parser.add_argument("--seconds", type=float, default=40)
+    parser.add_argument("--seconds", type=float, default=30)
     options = parser.parse_args()
     build()
     parts = {"arrivals": arrivals, "kernels": kernels}
