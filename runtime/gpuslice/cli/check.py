@@ -64,8 +64,8 @@ def _entry(file: str, verdict: Verdict) -> Json:
                 "milligpu": share.milligpu,
                 "milligpu_limit": share.milligpu_limit,
                 "memory_bytes": share.memory_bytes,
-                "class": "latency" if share.latency else "standard",
             }
+            | ({"class": "latency"} if share.latency else {})
             for share in verdict.shares
         ],
     }
