@@ -111,11 +111,15 @@ class ApiServer:
             raise ApiError(404, "not found")
         self.pods[name]["metadata"]["annotations"].update(annotations)
         self.woken += [name] * (names.RETRY in annotations)
-        stored = self.pods[name]["metadata"]["annotations"]
-        if names.IDLE_CHECK in annotations and names.IDLE in stored and self.answers_idle_checks:
-            answer = Idle(idle_record(stored).since, annotations[names.IDLE_CHECK], int(time.time()))
-            stored[names.IDLE] = records.encode(answer)
+        self.answer_idle_check(name)
         self.show(name)
+
+    def answer_idle_check(self, name):
+        """As its node would, also one that has been away since the question came."""
+        stored = self.pods[name]["metadata"]["annotations"]
+        idle, question = idle_record(stored), stored.get(names.IDLE_CHECK)
+        if idle and question and idle.check != question and self.answers_idle_checks:
+            stored[names.IDLE] = records.encode(Idle(idle.since, question, int(time.time())))
 
     async def merge(self, path, body, seconds):
         name = path.split("/")[-2]

@@ -75,6 +75,7 @@ def test_a_node_that_does_not_answer_leaves_its_pods_use_unknown(scheduler, team
     teams.work(30)
     assert scheduler.api.evicted == []
     scheduler.api.answers_idle_checks = True
+    scheduler.api.answer_idle_check(notebook)
     teams.work(45)
     assert scheduler.api.evicted == [notebook]
 
