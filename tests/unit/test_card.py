@@ -76,3 +76,16 @@ def test_a_hook_that_outgrows_its_brief_bursts_is_told_to_close(clock):
         return sent
 
     assert asyncio.run(orders()) == [Mode.OPEN, Mode.BRIEF, Mode.CLOSED]
+
+
+def test_a_lone_tenants_work_is_charged_although_nothing_changes_and_no_tally_is_kept(clock):
+    async def seconds():
+        card, lone = Card(), process_of("large")
+        card.set_shares(SHARES)
+        for step in range(int(2 / STEP)):
+            clock.now += STEP
+            card.hear(lone, Report(0, True, True, False), Work(False, 1, STEP, 0, False, True))
+            card._look() if step else card.set_shares(SHARES)
+        return card._tenants["large"].seconds
+
+    assert asyncio.run(seconds()) > 1.5

@@ -35,6 +35,7 @@ _SOONEST_SECONDS = 0.001
 _RESIDENT_SECONDS = 2  # then an overdue kernel no longer keeps its share's other processes waiting
 _ENDLESS_SECONDS = 10
 _CALM_SECONDS = 0.5
+_SETTLE_SECONDS = 0.2  # claims pile up until the next decision
 _LEASES_MARGIN_SECONDS = 0.004
 _SLOWED_SECONDS = 0.1  # beside a latency share's request, a kernel may be this late for that reason alone
 _MOST_CLAIMS = 32  # how many of a share's processes are listened to as being on the card at once
@@ -214,7 +215,8 @@ class Card:
             self._contended_at = now
         for name, processes in by_share.items():
             look_again = min(look_again, self._direct(self._tenants[name], processes, now))
-        self._changes_at = look_again
+        is_in_use = any(process.busy for process in self.processes)
+        self._changes_at = min(look_again, now + _SETTLE_SECONDS) if is_in_use else look_again
         self._look_later(now)
         for card in ranks_cards:
             card._decide_soon()
